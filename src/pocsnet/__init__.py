@@ -1,0 +1,1 @@
+"""A learned, checked instruction scheduler, and exact projection layers for PyTorch."""

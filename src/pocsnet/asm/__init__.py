@@ -1,0 +1,1 @@
+"""Assembly text, its instructions and their dependencies."""

@@ -1,0 +1,33 @@
+"""A basic block as the scheduler sees it: jobs, and the reasons why some must stay in order."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from pocsnet.asm.isa.instruction import Instruction
+
+
+class Memory(StrEnum):
+    """Which memory accesses may swap."""
+
+    ORDERED = "ordered"
+    PLAIN = "plain"
+    NOALIAS = "noalias"
+
+
+class Edge(NamedTuple):
+    """Job `before` must precede job `after`; `before < after`, so the input order is valid."""
+
+    before: int
+    after: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """One block. Barriers and the closing branch are jobs too, held in place by edges."""
+
+    jobs: tuple[tuple[Instruction, ...], ...]  # the instructions of one job stay adjacent
+    edges: tuple[Edge, ...]  # no pair twice; neither closed nor reduced
+    is_loop: bool = False  # it branches to its own start
+    successors: tuple[int, ...] = ()  # blocks that can run next, as offsets in the list of blocks

@@ -1,0 +1,75 @@
+"""What one machine instruction does, in terms that are the same for every instruction set.
+
+Machine state is a set of numbered *units*: one for each architectural register at its full width,
+and one for each condition flag. Sets of units are bit masks.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+NO_UNIT = -1
+
+
+class Flow(IntEnum):
+    """Where control goes. Anything but NEXT ends a block."""
+
+    NEXT = 0
+    BRANCH = 1  # conditional, direct
+    JUMP = 2  # unconditional, direct
+    INDIRECT = 3
+    CALL = 4
+    RETURN = 5
+    SYSTEM = 6  # system calls, traps and repeated string instructions
+
+
+class Access(NamedTuple):
+    """One memory access, at `base + index + offset` with the values before the instruction."""
+
+    loads: bool
+    stores: bool
+    base: int  # NO_UNIT for an absolute or pc-relative address
+    index: int  # NO_UNIT if there is none
+    offset: int
+    size: int  # in bytes; 0 if the bytes touched are not known exactly (segments, gathers, bt)
+
+
+class Move(NamedTuple):
+    """The full-width result `result = source + offset`: copies, constant adds, write-back, push."""
+
+    result: int
+    source: int
+    offset: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Instruction:
+    """A decoded instruction. `Isa.decode` interns these, so identity is a cheap dictionary key."""
+
+    code: bytes
+    mnemonic: str
+    text: str  # the decoder's spelling, as if at address zero
+    reads: int  # a partial or conditional write counts as a read too
+    writes: int
+    sources: tuple[int, ...]  # for timing: the units read, in operand order, repeats kept
+    results: tuple[int, ...]  # for timing: the units written, in operand order
+    accesses: tuple[Access, ...] = ()
+    moves: tuple[Move, ...] = ()
+    flow: Flow = Flow.NEXT
+    target: int | None = None  # of a direct branch or call, from this instruction's first byte
+    pc_relative: bool = False  # its result or address depends on where it stands
+    barrier: str = ""  # why nothing may cross it; empty if the fields above tell all that it does
+
+
+@dataclass(frozen=True, eq=False)
+class Isa:
+    """An instruction set."""
+
+    name: str  # x86_64, aarch64 or riscv64, as in target triples
+    units: tuple[str, ...]  # the name of each unit
+    flags: int  # the units that are condition flags
+    stack_pointer: int
+    frame_pointer: int
+    dwarf: tuple[int, ...]  # the unit of each DWARF register number, or NO_UNIT
+    decode: Callable[[bytes], tuple[Instruction, ...]]  # bytes that do not decode give a barrier

@@ -1,0 +1,17 @@
+"""The one way in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk.
+
+    Kernels are serial and release the GIL: Numba's own thread pool changes PyTorch's thread count
+    and does not survive a fork, so callers split batches over threads themselves.
+    """
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
