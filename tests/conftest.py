@@ -1,0 +1,24 @@
+import os
+import shutil
+
+import pytest
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*programs): runs these outside programs")
+    config.addinivalue_line("markers", "gpu: runs on a CUDA device")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        if missing := [program for program in marker.args if not shutil.which(program)]:
+            pytest.skip(f"needs {', '.join(missing)}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs every tool, so a skip there means that a test silently stopped running."""
+    report = yield
+    if report.skipped and os.environ.get("POCSNET_NO_SKIPS") and "gpu" not in item.keywords:
+        report.outcome = "failed"
+    return report
