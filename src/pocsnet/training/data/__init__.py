@@ -1,0 +1,1 @@
+"""Data sets of basic blocks: their file format, mining and labelling."""

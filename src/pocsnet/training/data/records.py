@@ -1,0 +1,125 @@
+"""One basic block with its label, and the Parquet files that hold many."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pocsnet.errors import InputError
+from pocsnet.files import replacing
+
+FORMAT_VERSION = 1
+VERSION_KEY = b"pocsnet.dataset"
+ROWS_PER_GROUP = 1 << 19
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+
+
+class Label(NamedTuple):
+    """A teacher's order for one block. The closing branch is no part of it, and stays last."""
+
+    order: tuple[int, ...]  # order[t] is the instruction at position t, as an index into the code
+    teacher: str
+    cpu: str = ""
+    memory: str = "plain"  # the rule under which the order is valid
+    cycles: float | None = None  # simulated on `cpu`; per iteration for a loop
+    proved: bool = False  # no valid order takes fewer cycles
+
+
+class Record(NamedTuple):
+    """A whole basic block, with its instructions in the order that the compiler chose.
+
+    Pc-relative displacements are zero, as in an object file. After linking they depend on where
+    an instruction stands, which would give its position away.
+    """
+
+    isa: str
+    code: bytes  # without the closing branch
+    length: int  # the number of instructions in `code`
+    branch: bytes = b""  # the closing branch, call or return; empty if the block falls through
+    is_loop: bool = False
+    source: str = ""  # the program that it came from
+    split: str = Split.TRAIN
+    label: Label | None = None
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The order to imitate: the teacher's, or the compiler's for a block without a label."""
+        return self.label.order if self.label else tuple(range(self.length))
+
+
+LABEL = pa.struct(
+    [
+        pa.field("order", pa.list_(pa.int32())),
+        pa.field("teacher", pa.string()),
+        pa.field("cpu", pa.string()),
+        pa.field("memory", pa.string()),
+        pa.field("cycles", pa.float64()),
+        pa.field("proved", pa.bool_()),
+    ]
+)
+SCHEMA = pa.schema(
+    [
+        pa.field("isa", pa.string(), nullable=False),
+        pa.field("code", pa.binary(), nullable=False),
+        pa.field("length", pa.int32(), nullable=False),
+        pa.field("branch", pa.binary(), nullable=False),
+        pa.field("is_loop", pa.bool_(), nullable=False),
+        pa.field("source", pa.string(), nullable=False),
+        pa.field("split", pa.string(), nullable=False),
+        pa.field("label", LABEL),
+    ],
+    metadata={VERSION_KEY: str(FORMAT_VERSION)},
+)
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    """Write a data set. The file appears complete or not at all."""
+    remaining = iter(records)
+    with (
+        replacing(path) as scratch,
+        pq.ParquetWriter(
+            scratch, SCHEMA, compression="zstd", compression_level=9, write_page_checksum=True
+        ) as writer,
+    ):
+        while group := list(islice(remaining, ROWS_PER_GROUP)):
+            writer.write_table(pa.table(list(zip(*group, strict=True)), schema=SCHEMA))
+
+
+def read_records(path: Path, split: Split | None = None) -> list[Record]:
+    """Read a data set, or one side of its split, in the order in which it was written."""
+    table = _read_table(path)
+    if split is not None:
+        table = table.filter(pa.array(table["split"].to_numpy() == str(split), pa.bool_()))
+    *fields, labels = (table[name].to_pylist() for name in Record._fields)
+    records = [
+        Record._make((*row, label and Label(**{**label, "order": tuple(label["order"] or ())})))
+        for *row, label in zip(*fields, labels, strict=True)
+    ]
+    for record in records:
+        if record.label and sorted(record.label.order) != list(range(record.length)):
+            raise InputError(f"{path}: the label of block {record.code.hex()} is no permutation")
+    return records
+
+
+def _read_table(path: Path) -> pa.Table:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            version = (file.schema_arrow.metadata or {}).get(VERSION_KEY, b"")
+            if version.isdigit() and int(version) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: data set format {int(version)} is newer than the format "
+                    f"{FORMAT_VERSION} that this pocsnet reads; upgrade pocsnet"
+                )
+            if not version.isdigit() or not file.schema_arrow.equals(SCHEMA):
+                raise InputError(f"{path}: not a data set; make one with `pocsnet dataset mine`")
+            return file.read()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: cannot read the data set: {error}") from error
