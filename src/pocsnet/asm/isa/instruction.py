@@ -25,7 +25,7 @@ class Flow(IntEnum):
 
 
 class Access(NamedTuple):
-    """One memory access, at `base + index + offset` with the values before the instruction."""
+    """One memory access, at `base + scale * extend(index) + offset`, with the values before it."""
 
     loads: bool
     stores: bool
@@ -33,6 +33,8 @@ class Access(NamedTuple):
     index: int  # NO_UNIT if there is none
     offset: int
     size: int  # in bytes; 0 if the bytes touched are not known exactly (segments, gathers, bt)
+    scale: int = 1
+    extend: str = ""  # "sxtw" or "uxtw" if only the index's low 32 bits count
 
 
 class Move(NamedTuple):
@@ -60,6 +62,7 @@ class Instruction:
     target: int | None = None  # of a direct branch or call, from this instruction's first byte
     pc_relative: bool = False  # its result or address depends on where it stands
     barrier: str = ""  # why nothing may cross it; empty if the fields above tell all that it does
+    merges: int = 0  # units read only because a legacy SSE write keeps the bits above 128
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,189 @@
+"""AArch64. Capstone spells each instruction, and tables say what its operands are for.
+
+Capstone's own operand details cost ten times as much to fetch from Python, and are wrong for some
+tied operands, so only its canonical spelling is read.
+"""
+
+import re
+from typing import NamedTuple
+
+import capstone
+
+from pocsnet.asm.isa import aarch64_kinds as kinds
+from pocsnet.asm.isa import decoding
+from pocsnet.asm.isa.decoding import interning, mask_of, undecoded
+from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
+
+# The four flags are one unit: whatever writes only some of them is a barrier.
+UNITS = (*(f"x{n}" for n in range(31)), "sp", *(f"v{n}" for n in range(32)), "nzcv")
+_FP, _LR, _SP, _V0, _NZCV = 29, 30, 31, 32, 64
+_UNIT = {
+    **{f"{width}{n}": n for width in "xw" for n in range(31)},
+    **{f"{width}{n}": _V0 + n for width in "bhsdqvz" for n in range(32)},
+    "sp": _SP,
+    "wsp": _SP,
+}
+_BYTES = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8, "x": 8, "q": 16}
+
+_capstone = capstone.Cs(capstone.CS_ARCH_AARCH64, capstone.CS_MODE_ARM)
+_registers = re.compile(r"\b(?:[xwbhsdqvz]\d+|w?sp|[xw]zr)\b").findall
+_is_scalable = re.compile(r"\b(?:z[\dat]|pn?\d)").search
+_arrangement = re.compile(r"\.(\d*)([bhsd])").search
+_address = re.compile(
+    r"\[(\w+)(?:, #(\S+)|, ([xw]\w+)(?:, (\w+)(?: #(\d))?)?)?\](?:(!)|, #(\S+)|, (x\d+))?$"
+).search
+_constant_add = re.compile(r"(?:x\d+|sp), (?:x\d+|sp)(?:, #(\w+)(, lsl #12)?)?").fullmatch
+
+
+class _Effects(NamedTuple):
+    sources: list[int]
+    results: list[int]
+    accesses: tuple[Access, ...] = ()
+    moves: tuple[Move, ...] = ()
+    barrier: str = ""
+
+
+def _split(code: bytes) -> list[bytes]:
+    return [code[start : start + 4] for start in range(0, len(code), 4)]
+
+
+def _describe(code: bytes) -> Instruction:
+    spelled = list(_capstone.disasm_lite(code, 0, 1))
+    if not spelled:
+        return undecoded(code)
+    _, _, mnemonic, operands = spelled[0]
+    names = _registers(operands)
+    kind, flow, target = kinds.KINDS.get(mnemonic), Flow.NEXT, None
+    pc_relative = mnemonic in ("adr", "adrp")
+
+    if ("z" in operands or "p" in operands) and _is_scalable(operands):
+        effects = _barrier(mnemonic, operands, names)._replace(barrier=decoding.SCALABLE)
+    elif kind is None and mnemonic in kinds.FLOWS:
+        flow = kinds.FLOWS[mnemonic]
+        effects = _control(flow, names)
+        if flow in (Flow.BRANCH, Flow.JUMP) or mnemonic == "bl":
+            target = _signed(operands.rpartition(" ")[2])
+    elif kind is None:
+        effects = _barrier(mnemonic, operands, names)
+    elif kind < kinds.LOAD:
+        effects = _arithmetic(kind, mnemonic, operands, names)
+    else:
+        effects = _transfer(kind, mnemonic, operands, names)
+        pc_relative = "[" not in operands
+
+    sources, results, accesses, moves, barrier = effects
+    if mnemonic in kinds.READ_FLAGS:
+        sources.append(_NZCV)
+    if mnemonic in kinds.WRITE_FLAGS:
+        results.append(_NZCV)
+    return Instruction(
+        code,
+        mnemonic,
+        f"{mnemonic} {operands}" if operands else mnemonic,
+        mask_of(sources),
+        mask_of(results),
+        tuple(sources),
+        tuple(results),
+        accesses,
+        moves,
+        flow,
+        target,
+        pc_relative,
+        barrier,
+    )
+
+
+def _units(names: list[str]) -> list[int]:
+    return [_UNIT[name] for name in names if name in _UNIT]
+
+
+def _signed(address: str) -> int:
+    """Capstone wraps a target before address zero around."""
+    return (int(address, 0) + 2**63) % 2**64 - 2**63
+
+
+def _arithmetic(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Effects:
+    if kind == kinds.COMPARE:
+        return _Effects(_units(names), [])
+    results = _units(names[:1])
+    # A lane insert keeps the other lanes; the vector forms of orr and bic with an immediate update.
+    keeps = "]," in operands[:12] or (len(names) == 1 and mnemonic in ("orr", "bic"))
+    sources = _units(names if keeps or kind == kinds.UPDATE else names[1:])
+    if mnemonic in ("mov", "add", "sub", "adds", "subs") and (added := _constant_add(operands)):
+        offset = int(added[1] or "0", 0) << (12 if added[2] else 0)
+        move = Move(results[0], sources[0], -offset if mnemonic[0] == "s" else offset)
+        return _Effects(sources, results, (), (move,))
+    return _Effects(sources, results)
+
+
+def _transfer(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Effects:
+    loads = kind == kinds.LOAD
+    address = _address(operands)
+    if address is None:  # a literal in the code
+        offset = _signed(operands.rpartition(" ")[2])
+        access = Access(True, False, NO_UNIT, NO_UNIT, offset, _size(mnemonic, operands, names))
+        return _Effects([], _units(names), (access,))
+
+    base_name, displacement, index_name, extend, shift, pre, post, post_name = address.groups()
+    count = len(names) - (2 if index_name or post_name else 1)
+    data, base = _units(names[:count]), _UNIT[base_name]
+    offset = int(displacement, 0) if displacement else 0
+    access = Access(
+        loads,
+        not loads,
+        base,
+        _UNIT.get(index_name, NO_UNIT),
+        offset,
+        _size(mnemonic, operands, names[:count]),
+        1 << int(shift) if shift else 1,
+        extend if extend in ("sxtw", "uxtw") else "",
+    )
+    sources = _units(names[count:] if loads and "}[" not in operands else names)
+    results = data if loads else []
+    if not (pre or post or post_name):
+        return _Effects(sources, results, (access,))
+    if base in data:
+        return _Effects(sources, [*results, base], (access,), (), "unpredictable write-back")
+    moves = () if post_name else (Move(base, base, int(post, 0) if post else offset),)
+    return _Effects(sources, [*results, base], (access,), moves)
+
+
+def _size(mnemonic: str, operands: str, data: list[str]) -> int:
+    if not data:  # a prefetch
+        return 1
+    if data[0][0] == "v" and (arrangement := _arrangement(operands)):
+        lanes, element = arrangement.groups()
+        replicates = mnemonic[-1] == "r"
+        return len(data) * _BYTES[element] * (1 if replicates or not lanes else int(lanes))
+    return len(data) * (kinds.ELEMENT_SIZE.get(mnemonic) or _BYTES[data[0][0]])
+
+
+def _control(flow: Flow, names: list[str]) -> _Effects:
+    sources = _units(names)
+    if flow == Flow.RETURN:
+        return _Effects(sources or [_LR], [])
+    if flow == Flow.SYSTEM:
+        return _Effects(sources, [], barrier=decoding.TRAP)
+    return _Effects(sources, [_LR] if flow == Flow.CALL else [])
+
+
+def _barrier(mnemonic: str, operands: str, names: list[str]) -> _Effects:
+    """An estimate for timing: every register is read, and the first is written."""
+    if mnemonic == "mrs" and operands.endswith(" TPIDR_EL0"):
+        return _Effects([], _units(names))  # the thread pointer changes only at a barrier
+    prefixes = kinds.BARRIER_PREFIXES.items()
+    reason = next((why for start, why in prefixes if mnemonic.startswith(start)), decoding.UNKNOWN)
+    if mnemonic.startswith(("msr", "stlr", "stlur", "sys", "dc", "ic", "at", "tlbi")):
+        return _Effects(_units(names), [], barrier=reason)
+    return _Effects(_units(names), _units(names[:1]), barrier=reason)
+
+
+ISA = Isa(
+    name="aarch64",
+    units=UNITS,
+    flags=1 << _NZCV,
+    stack_pointer=_SP,
+    frame_pointer=_FP,
+    dwarf=(*range(32), *[NO_UNIT] * 32, *range(_V0, _V0 + 32)),
+    decode=interning(_split, _describe),
+)

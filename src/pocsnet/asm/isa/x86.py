@@ -1,0 +1,290 @@
+"""x86-64, from the register and memory use that iced-x86 reports."""
+
+from collections.abc import Iterator
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple
+
+import iced_x86 as iced
+from iced_x86 import CodeSize, FlowControl, OpAccess, OpKind, Register
+
+from pocsnet.asm.isa import decoding
+from pocsnet.asm.isa import x86_kinds as kinds
+from pocsnet.asm.isa.decoding import interning, mask_of, undecoded
+from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
+
+_GENERAL = (
+    "rax",
+    "rcx",
+    "rdx",
+    "rbx",
+    "rsp",
+    "rbp",
+    "rsi",
+    "rdi",
+    *(f"r{n}" for n in range(8, 16)),
+)
+_FLAGS = ("of", "sf", "zf", "af", "cf", "pf", "df")  # in the order of iced-x86's bits
+# The x87 stack, its status word and the MMX registers are one unit, so their users keep their order.
+UNITS = (*_GENERAL, *(f"zmm{n}" for n in range(32)), *(f"k{n}" for n in range(8)), *_FLAGS, "x87")
+_RSP, _RBP, _ZMM0, _K0, _FLAG0, _X87 = map(UNITS.index, ("rsp", "rbp", "zmm0", "k0", "of", "x87"))
+_FLAG_BITS = (1 << len(_FLAGS)) - 1
+_FLAG_UNITS = [
+    tuple(_FLAG0 + flag for flag in range(len(_FLAGS)) if bits >> flag & 1)
+    for bits in range(_FLAG_BITS + 1)
+]
+
+
+def _names(enumeration: ModuleType) -> dict[int, str]:
+    return {value: name.lower() for name, value in vars(enumeration).items() if name.isupper()}
+
+
+def _register_units() -> dict[int, int]:
+    units = {}
+    for register, name in _names(Register).items():
+        full = _REGISTER_NAMES[iced.RegisterExt.full_register(register)]
+        if full in UNITS:
+            units[register] = UNITS.index(full)
+        elif name[:-1] in ("st", "mm"):
+            units[register] = _X87
+    return units
+
+
+_REGISTER_NAMES = _names(Register)
+_MNEMONICS = _names(iced.Mnemonic)
+_UNIT = _register_units()
+_NARROW = frozenset(range(Register.AL, Register.R15W + 1))
+_FULL = frozenset(range(Register.RAX, Register.R15 + 1))
+_XMM = frozenset(range(Register.XMM0, Register.XMM31 + 1))
+_READS = frozenset(
+    {OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
+)
+_WRITES = frozenset(
+    {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
+)
+_CERTAIN = frozenset({OpAccess.READ, OpAccess.WRITE, OpAccess.READ_WRITE})
+_EXTENSIONS = frozenset(getattr(iced.CpuidFeature, name) for name in kinds.EXTENSIONS.split())
+_X87_EXTENSIONS = frozenset(getattr(iced.CpuidFeature, n) for n in kinds.X87_EXTENSIONS.split())
+_FLOWS = {
+    FlowControl.NEXT: Flow.NEXT,
+    FlowControl.CONDITIONAL_BRANCH: Flow.BRANCH,
+    FlowControl.UNCONDITIONAL_BRANCH: Flow.JUMP,
+    FlowControl.INDIRECT_BRANCH: Flow.INDIRECT,
+    FlowControl.CALL: Flow.CALL,
+    FlowControl.INDIRECT_CALL: Flow.CALL,
+    FlowControl.RETURN: Flow.RETURN,
+}
+
+_information = iced.InstructionInfoFactory()
+_formatter = iced.FastFormatter()
+_formatter.always_show_memory_size = True
+_formatter.rip_relative_addresses = True
+_formatter.space_after_operand_separator = True
+_formatter.use_hex_prefix = True
+_formatter.uppercase_hex = False
+_formatter.use_pseudo_ops = False
+
+
+class _Form(NamedTuple):
+    """What holds for every instruction with one opcode."""
+
+    mnemonic: str
+    flow: Flow
+    barrier: str
+    is_x87: bool
+    is_direct: bool
+
+
+_forms: dict[int, _Form] = {}
+
+
+def _form(decoded: iced.Instruction) -> _Form:
+    mnemonic = _MNEMONICS[decoded.mnemonic]
+    features = set(decoded.cpuid_features())
+    is_direct = decoded.op0_kind == OpKind.NEAR_BRANCH64
+    flow = _FLOWS.get(decoded.flow_control, Flow.SYSTEM)
+    if mnemonic == "xbegin":
+        flow, barrier = Flow.BRANCH, decoding.SYSTEM_STATE
+    elif flow == Flow.SYSTEM or mnemonic in kinds.SYSTEM_FLOW:
+        flow, barrier = Flow.SYSTEM, decoding.TRAP
+    elif mnemonic in kinds.BARRIERS:
+        barrier = kinds.BARRIERS[mnemonic]
+    elif decoded.is_privileged or _names_system_register(decoded):
+        barrier = decoding.SYSTEM_STATE
+    elif flow != Flow.NEXT or features <= _EXTENSIONS or mnemonic in kinds.BASE:
+        barrier = ""
+    else:
+        barrier = "" if mnemonic == "fisttp" else decoding.UNKNOWN
+    return _Form(mnemonic, flow, barrier, bool(features & _X87_EXTENSIONS), is_direct)
+
+
+def _names_system_register(decoded: iced.Instruction) -> bool:
+    return any(
+        decoded.op_kind(n) == OpKind.REGISTER and decoded.op_register(n) not in _UNIT
+        for n in range(decoded.op_count)
+    )
+
+
+def _split(code: bytes) -> Iterator[bytes]:
+    start = 0
+    for decoded in iced.Decoder(64, code):
+        # After bytes that do not decode, nobody knows where the next instruction starts.
+        if decoded.is_invalid:
+            yield code[start:]
+            return
+        end = decoded.next_ip
+        yield code[start:end]
+        start = end
+
+
+def _describe(code: bytes) -> Instruction:
+    decoded = iced.Decoder(64, code).decode()
+    if decoded.is_invalid:
+        return undecoded(code)
+    form = _forms.get(decoded.code) or _forms.setdefault(decoded.code, _form(decoded))
+    mnemonic, flow, barrier, is_x87, is_direct = form
+    information = _information.info(decoded)
+    sources, results, kept, merges = _registers(information, is_x87)
+    flags_read, flags_written = (
+        decoded.rflags_read & _FLAG_BITS,
+        decoded.rflags_modified & _FLAG_BITS,
+    )
+    reads = mask_of(sources) | kept | flags_read << _FLAG0
+    accesses = _accesses(decoded, information, mnemonic)
+
+    if mnemonic in kinds.SHIFTS and decoded.op_register(decoded.op_count - 1) == Register.CL:
+        reads |= flags_written << _FLAG0
+    if accesses:
+        if decoded.has_lock_prefix or mnemonic == "xchg":
+            barrier = decoding.ATOMIC
+        elif decoded.is_string_instruction and (decoded.has_rep_prefix or decoded.has_repne_prefix):
+            flow, barrier = Flow.SYSTEM, "repeated string instruction"
+            reads |= flags_written << _FLAG0
+    elif mnemonic == "xchg" and decoded.op0_register == decoded.op1_register:
+        barrier = decoding.HINT
+
+    return Instruction(
+        code,
+        mnemonic,
+        _formatter.format(decoded),
+        reads | merges,
+        mask_of(results) | flags_written << _FLAG0,
+        (*sources, *_FLAG_UNITS[flags_read]),
+        (*results, *_FLAG_UNITS[flags_written]),
+        accesses,
+        _moves(decoded, mnemonic),
+        flow,
+        _signed(decoded.near_branch_target) if is_direct else None,
+        decoded.is_ip_rel_memory_operand,
+        barrier,
+        merges & ~reads,
+    )
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _registers(
+    information: iced.InstructionInfo, is_x87: bool
+) -> tuple[list[int], list[int], int, int]:
+    """Sources, results, the general registers partly kept, and the vector registers partly kept."""
+    sources, results, kept, merges = [], [], 0, 0
+    for used in information.used_registers():
+        register, access = used.register, used.access
+        unit = _UNIT.get(register)
+        if unit is None:  # a segment base changes only at a barrier
+            continue
+        if unit == _X87:
+            is_x87 = True
+            continue
+        if access != OpAccess.WRITE:
+            sources.append(unit)
+        if access in _WRITES:
+            results.append(unit)
+            if register in _NARROW:
+                kept |= 1 << unit
+            elif register in _XMM:
+                merges |= 1 << unit
+    if is_x87:
+        sources.append(_X87)
+        results.append(_X87)
+    return sources, results, kept, merges
+
+
+@cache
+def _bytes(memory_size: iced.MemorySize) -> int:
+    return iced.MemorySizeExt.size(memory_size)
+
+
+def _accesses(
+    decoded: iced.Instruction, information: iced.InstructionInfo, mnemonic: str
+) -> tuple[Access, ...]:
+    accesses = []
+    for used in information.used_memory():
+        access, index = used.access, used.index
+        exact = (
+            access in _CERTAIN
+            and used.address_size == CodeSize.CODE64
+            and used.segment not in (Register.FS, Register.GS)
+            and (not index or index in _FULL)
+            and not (mnemonic in kinds.BIT_TESTS and decoded.op1_kind == OpKind.REGISTER)
+        )
+        accesses.append(
+            Access(
+                access in _READS,
+                access in _WRITES,
+                _UNIT.get(used.base, NO_UNIT),
+                _UNIT.get(index, NO_UNIT),
+                used.displacement_i64,
+                _bytes(used.memory_size) if exact else 0,
+                used.scale,
+            )
+        )
+    if not accesses and mnemonic.startswith("prefetch"):
+        base, index = (_UNIT.get(r, NO_UNIT) for r in (decoded.memory_base, decoded.memory_index))
+        offset = _signed(decoded.memory_displacement)
+        return (Access(True, False, base, index, offset, 1, decoded.memory_index_scale),)
+    return tuple(accesses)
+
+
+def _moves(decoded: iced.Instruction, mnemonic: str) -> tuple[Move, ...]:
+    register = decoded.op0_register
+    if mnemonic == "push" or (mnemonic == "pop" and _UNIT.get(register) != _RSP):
+        return (Move(_RSP, _RSP, decoded.stack_pointer_increment),)
+    if decoded.code == iced.Code.LEAVEQ:
+        return (Move(_RSP, _RBP, 8),)
+    if register not in _FULL:
+        return ()
+    result = _UNIT[register]
+    if mnemonic == "mov" and decoded.op1_register in _FULL:
+        return (Move(result, _UNIT[decoded.op1_register], 0),)
+    if mnemonic == "lea" and decoded.memory_base in _FULL and not decoded.memory_index:
+        return (Move(result, _UNIT[decoded.memory_base], _signed(decoded.memory_displacement)),)
+    if mnemonic in kinds.CONSTANT_ADDS:
+        if decoded.op_count == 1:
+            return (Move(result, result, kinds.CONSTANT_ADDS[mnemonic]),)
+        if decoded.op1_kind in (OpKind.IMMEDIATE8TO64, OpKind.IMMEDIATE32TO64):
+            offset = kinds.CONSTANT_ADDS[mnemonic] * _signed(decoded.immediate(1))
+            return (Move(result, result, offset),)
+    return ()
+
+
+ISA = Isa(
+    name="x86_64",
+    units=UNITS,
+    flags=_FLAG_BITS << _FLAG0,
+    stack_pointer=_RSP,
+    frame_pointer=_RBP,
+    dwarf=(
+        *map(UNITS.index, ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *_GENERAL[8:])),
+        NO_UNIT,  # the return address
+        *range(_ZMM0, _ZMM0 + 16),
+        *[_X87] * 16,
+        *[NO_UNIT] * 18,
+        *range(_ZMM0 + 16, _ZMM0 + 32),
+        *[NO_UNIT] * 35,
+        *range(_K0, _K0 + 8),
+    ),
+    decode=interning(_split, _describe),
+)

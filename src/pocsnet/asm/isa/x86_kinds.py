@@ -1,0 +1,53 @@
+"""Which x86-64 instructions iced-x86 describes in full, and its corrections. The rest are barriers."""
+
+from pocsnet.asm.isa import decoding
+from pocsnet.asm.isa.decoding import by_word
+
+# Every instruction of these extensions is understood, unless BARRIERS names it.
+X87_EXTENSIONS = "FPU FPU287 FPU387"
+EXTENSIONS = f"""
+    ADX BMI1 BMI2 CMOV LZCNT MOVBE POPCNT TBM PREFETCHW PREFETCHWT1 {X87_EXTENSIONS} MMX
+    SSE SSE2 SSE3 SSSE3 SSE4_1 SSE4_2 SSE4A AES PCLMULQDQ SHA GFNI
+    AVX AVX2 F16C FMA FMA4 XOP VAES VPCLMULQDQ SHA512 SM3 SM4
+    AVX_IFMA AVX_NE_CONVERT AVX_VNNI AVX_VNNI_INT8 AVX_VNNI_INT16
+    AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512_BF16 AVX512_BITALG AVX512_FP16 AVX512_IFMA
+    AVX512_VBMI AVX512_VBMI2 AVX512_VNNI AVX512_VPOPCNTDQ
+"""
+
+# The base instruction set mixes arithmetic with system instructions, so it goes by name.
+_CONDITIONS = "a ae b be e g ge l le ne no np ns o p s".split()
+BASE = frozenset(
+    """
+    adc add and bsf bsr bswap bt btc btr bts cbw cdq cdqe clc cmc cmp cqo cwd cwde dec div idiv imul
+    inc lahf lea leave mov movsx movsxd movzx mul neg not or pop push rcl rcr rol ror sahf sal sar
+    sbb shl shld shr shrd stc sub test xchg xor
+    """.split()
+    + [f"set{condition}" for condition in _CONDITIONS]
+    + [stem + width for stem in ("cmps", "lods", "movs", "scas", "stos") for width in "bwdq"]
+)
+
+BARRIERS = by_word(
+    {
+        decoding.ATOMIC: "cmpxchg cmpxchg8b cmpxchg16b xadd",
+        decoding.FENCE: "lfence mfence sfence clflush clflushopt clwb cpuid serialize",
+        decoding.FP_STATE: """
+            ldmxcsr stmxcsr vldmxcsr vstmxcsr emms wait fclex fnclex finit fninit fldcw fstcw fnstcw
+            fldenv fstenv fnstenv frstor fsave fnsave fstsw fnstsw fdisi fndisi feni fneni fsetpm
+            fnsetpm""",
+        decoding.HINT: "nop reservednop fnop pause endbr32 endbr64",
+        decoding.SYSTEM_STATE: "rdtsc rdtscp rdpmc rdpid rdrand rdseed cld std pushfq popfq",
+        "vector state change": "vzeroupper vzeroall",
+    }
+)
+
+# A count of zero leaves the flags as they were.
+SHIFTS = frozenset({"rcl", "rcr", "rol", "ror", "sal", "sar", "shl", "shld", "shr", "shrd"})
+# A bit number in a register reaches past the operand.
+BIT_TESTS = frozenset({"bt", "btc", "btr", "bts"})
+# These enter the kernel, though iced-x86 counts them as calls or returns.
+SYSTEM_FLOW = frozenset(
+    """syscall sysenter sysexit sysexitq sysret sysretq iret iretd iretq uiret retf rsm erets eretu
+    vmcall vmmcall vmlaunch vmresume vmrun vmgexit seamcall seamret tdcall skinit""".split()
+)
+# The sign of the constant that these add to a register.
+CONSTANT_ADDS = {"add": 1, "sub": -1, "inc": 1, "dec": -1}
