@@ -1,0 +1,99 @@
+"""Which memory accesses of a block must keep their order."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa.instruction import NO_UNIT, Access, Isa
+from pocsnet.asm.step import Step, units_in
+
+# Accesses are compared in pairs, so after this many one of them is held behind all the others.
+WINDOW = 96
+ANY_OBJECT = -1
+
+
+class Value(NamedTuple):
+    """A register's content: an unknown `root` plus `offset`, derived from entry registers."""
+
+    root: object
+    offset: int
+    origins: int
+
+
+class Span(NamedTuple):
+    """The bytes that an access touches; `size` is 0 if they are not known."""
+
+    start: Value
+    size: int
+    stores: bool
+
+
+def memory_edges(steps: Sequence[Step], isa: Isa, memory: Memory) -> Iterator[tuple[int, int, str]]:
+    """Yield (earlier step, later step, reason) for the accesses that may not swap."""
+    accesses = [index for index, step in enumerate(steps) if step.touches_memory]
+    if memory is Memory.ORDERED or len(accesses) < 2:
+        for earlier, later in zip(accesses, accesses[1:], strict=False):
+            yield earlier, later, "memory accesses keep their order"
+        return
+    by_origin = memory is Memory.NOALIAS
+    recent: list[tuple[int, Span]] = []
+    for index, span in _spans(steps, isa):
+        if len(recent) == WINDOW:
+            span = Span(Value(None, 0, ANY_OBJECT), 0, True)
+        for earlier, other in recent:
+            if (span.stores or other.stores) and _may_overlap(span, other, by_origin):
+                yield earlier, index, "the addresses may overlap"
+        if len(recent) == WINDOW:
+            recent.clear()
+        recent.append((index, span))
+
+
+def _may_overlap(one: Span, other: Span, by_origin: bool) -> bool:
+    if one.size and other.size and one.start.root == other.start.root:
+        distance = (other.start.offset - one.start.offset) % 2**64
+        return distance < one.size or 2**64 - distance < other.size
+    return not by_origin or bool(one.start.origins & other.start.origins)
+
+
+def _spans(steps: Sequence[Step], isa: Isa) -> Iterator[tuple[int, Span]]:
+    """Follow addresses through copies and constant additions."""
+    frame = 1 << isa.stack_pointer | 1 << isa.frame_pointer
+    values: dict[int, Value] = {}
+    last_barrier = -1
+
+    def value(unit: int) -> Value:
+        if unit in values:
+            return values[unit]
+        origins = frame if frame >> unit & 1 else 1 << unit
+        return Value((last_barrier, unit), 0, origins if last_barrier < 0 else ANY_OBJECT)
+
+    def span(access: Access, symbolic: bool) -> Span:
+        if symbolic or access.base == NO_UNIT:
+            return Span(Value(None, 0, ANY_OBJECT), 0, access.stores)
+        root, offset, origins = value(access.base)
+        size = access.size
+        origins = origins if size else ANY_OBJECT
+        if access.index != NO_UNIT:
+            size, origins = 0, origins | value(access.index).origins
+        return Span(Value(root, offset + access.offset, origins), size, access.stores)
+
+    for index, step in enumerate(steps):
+        symbolic = bool(step.symbolic)
+        for part, instruction in enumerate(step.instructions):
+            if step.touches_memory:
+                yield from ((index, span(access, symbolic)) for access in instruction.accesses)
+            origins = 0
+            for unit in units_in(instruction.reads):
+                origins |= value(unit).origins
+            if symbolic or instruction.accesses or instruction.pc_relative or not origins:
+                origins = ANY_OBJECT  # a loaded or constant pointer can point anywhere
+            results = {
+                unit: Value((index, part, unit), 0, origins)
+                for unit in units_in(instruction.writes)
+            }
+            for move in () if symbolic else instruction.moves:
+                source = value(move.source)
+                results[move.result] = source._replace(offset=source.offset + move.offset)
+            values |= results
+        if step.barrier:
+            values, last_barrier = {}, index

@@ -1,0 +1,119 @@
+"""Running a real assembler: the clang inside the ziglang wheel, or the user's own."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from pocsnet.asm import elf
+from pocsnet.asm.source import decode, encode
+from pocsnet.errors import InputError
+
+# What any input may take, whatever its macros or .fill directives expand to.
+MAX_SECONDS = 10
+MAX_SECONDS_PER_MEGABYTE = 2
+MAX_MEMORY = 4 * 2**30
+MAX_OBJECT_BYTES = 2**30
+
+# Accept every extension: whether the CPU has it is for the user's own assembler to say.
+_FEATURES = {
+    "x86_64": "",
+    "aarch64": "all",
+    "riscv64": "m a f d c v zicsr zifencei zba zbb zbc zbs zbkb zbkx zkn zks zfh zfa zicond "
+    "zicbom zicbop zicboz zihintpause zihintntl zawrs zvbb zvbc zvkng zvksg zvfh",
+}
+_PROBE = "pocsnet-probe"
+_ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """How to assemble the user's files."""
+
+    command: tuple[str, ...] = ()  # gets `-o OBJECT SOURCE` added; empty for the bundled one
+    include: tuple[Path, ...] = ()
+    define: tuple[str, ...] = ()  # NAME or NAME=VALUE
+
+
+class AssemblyError(InputError):
+    """The assembler refused the text, at `line` if it named one."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -> elf.Object:
+    zig = str(files("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig"))
+    triple = f"{isa_name}-linux-gnu"
+    include = [word for folder in assembler.include for word in ("-I", str(folder))]
+    seconds = MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
+    command = list(assembler.command)
+    if not command:
+        features = [f"+{name}" for name in _FEATURES[isa_name].split()]
+        command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
+        command += [word for feature in features for word in ("-target-feature", feature)]
+    with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
+        source, output = Path(scratch, f"{_PROBE}.s"), Path(scratch, f"{_PROBE}.o")
+        raw = source.with_suffix(".sx") if preprocess else source
+        raw.write_bytes(encode(text))
+        if preprocess:
+            defines = [f"-D{definition}" for definition in assembler.define]
+            cpp = [zig, "clang", f"--target={triple}", "-E", "-w", "-x", "assembler-with-cpp"]
+            _run([*cpp, *include, *defines, "-o", str(source), str(raw)], seconds)
+        else:
+            for definition in assembler.define:
+                command += ["--defsym", definition if "=" in definition else f"{definition}=1"]
+        _run([*command, *include, "-o", str(output), str(source)], seconds)
+        data = output.read_bytes() if output.exists() else b""
+    if not data.startswith(elf.MAGIC) or (result := elf.read_object(data)).machine != isa_name:
+        raise AssemblyError(f"{command[0]} did not write a 64-bit ELF object for {isa_name}")
+    return result
+
+
+def _run(command: list[str], seconds: int) -> None:
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+    except OSError as error:
+        raise AssemblyError(f"cannot run the assembler {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            _limit(process.pid, seconds)
+            messages = decode(process.communicate(timeout=10 * seconds)[1])
+        except subprocess.TimeoutExpired:
+            messages = ""
+        finally:
+            process.kill()
+    if process.returncode < 0 or "out of memory" in messages:
+        raise AssemblyError(
+            f"assembling it went past the limit of {seconds} s, {MAX_MEMORY >> 30} GiB of memory "
+            f"or {MAX_OBJECT_BYTES >> 30} GiB of output; look for a runaway macro, .rept or .fill"
+        )
+    if process.returncode:
+        error = _ERROR.search(messages)
+        line = re.search(rf"{_PROBE}\.sx?:(\d+)", messages[error.start() :] if error else messages)
+        message = error[2] if error else messages.strip()[:500] or f"{command[0]} failed"
+        if error and _PROBE not in error[1] and not error[1].startswith("<"):
+            message += f" (in {error[1]})"
+        raise AssemblyError(message, int(line[1]) if line else None)
+
+
+def _limit(pid: int, seconds: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        for kind, most in (
+            (resource.RLIMIT_CORE, 0),
+            (resource.RLIMIT_CPU, seconds),
+            (resource.RLIMIT_AS, MAX_MEMORY),
+            (resource.RLIMIT_FSIZE, MAX_OBJECT_BYTES),
+        ):
+            # It may have finished already, or be under a tighter limit.
+            with suppress(ProcessLookupError, PermissionError, ValueError):
+                resource.prlimit(pid, kind, (most, most))

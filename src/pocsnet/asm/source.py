@@ -1,0 +1,242 @@
+"""Source text as a list of statements, with nothing lost.
+
+The lexer finds statements, labels, comments and strings. It never looks inside operands: an
+assembler does that. The statements' spans tile the text, so comments go where their lines go.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, cached_property
+from pathlib import Path
+
+from pocsnet.errors import InputError
+
+MAX_BYTES = 256 * 2**20
+MAX_LINE = 2**20
+PREPROCESSED_SUFFIXES = (".S", ".sx")
+NAME = r"[\w.$\x80-\U0010ffff]"
+
+
+class Kind(IntEnum):
+    INSTRUCTION = 0  # or a macro call
+    LABEL = 1
+    DIRECTIVE = 2  # or an assignment
+    LOCATION = 3  # .loc and .file
+    UNWIND = 4  # .cfi_*
+    DEBUG = 5  # the content of a debug section
+    TEMPLATE = 6  # part of a .macro or .rept, or of a C macro call that spans statements
+    PREPROCESSOR = 7
+    FENCE = 8  # comments that open or close a region to leave alone
+
+
+@dataclass(slots=True)
+class Statement:
+    """`lead:start` holds the comments before it, and `end:stop` the rest of its line."""
+
+    kind: Kind
+    text: str  # on one line and without comments; a label's name
+    word: str  # the mnemonic or directive, in lower case; "=" for an assignment
+    section: str
+    lead: int
+    start: int
+    end: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    preprocessed: bool
+    statements: list[Statement]
+
+    def line(self, statement: Statement) -> int:
+        return bisect_right(self._newlines, statement.start - 1) + 1
+
+    def place(self, statement: Statement) -> str:
+        return f"{self.name}:{self.line(statement)}"
+
+    @cached_property
+    def _newlines(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self.text)]
+
+
+FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP\b")
+_CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
+_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
+_INNER_COMMENT = re.compile(rf"({_STRING}|{_CHARACTER})|{_BLOCK_COMMENT}|//[^\n]*", re.S)
+_ASSIGNMENT = re.compile(r"[^\s=]+?\s*(?:=|\s\.req\s)", re.I)
+_DEBUG_RUN = re.compile(
+    r"(?:[ \t]*+(?:\.(?:[248]?byte|long|quad|value|[hx]?word|half|short|[su]leb128)[ \t][^\n;/]*+"
+    r'|\.(?:string|asci[iz])[ \t]++"(?:[^"\\\n]++|\\.)*+"[^\n;/]*+|\.L\w++:)\r?\n)*+'
+)
+_TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
+_TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
+SECTION_WORDS = frozenset(
+    {".section", ".pushsection", ".popsection", ".previous", ".text", ".data", ".bss"}
+)
+_KINDS = {".loc": Kind.LOCATION, ".file": Kind.LOCATION}
+_KINDS |= {".inst": Kind.INSTRUCTION, ".insn": Kind.INSTRUCTION}
+
+
+def decode(data: bytes) -> str:
+    """Bytes as text that `encode` turns back into the same bytes."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        return decode(file.read(MAX_BYTES + 1))
+
+
+def lex(text: str, name: str, isa_name: str, preprocessed: bool = False) -> Source:
+    """Split `text` into statements."""
+    _refuse_unreadable(text, name)
+    statements = list(_statements(text, _pattern(isa_name, preprocessed), preprocessed))
+    if FENCE_MARK.search(text):
+        statements = list(_with_fences(text, statements))
+    return Source(name, text, preprocessed, statements)
+
+
+def _refuse_unreadable(text: str, name: str) -> None:
+    if "\0" in text:
+        raise InputError(f"{name}: this is a binary (or UTF-16) file, not assembly text")
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{name}: the file is larger than the limit of {MAX_BYTES >> 20} MiB")
+    start = 0
+    while len(text) - start > MAX_LINE:
+        newline = text.rfind("\n", start, start + MAX_LINE + 1)
+        if newline < 0:
+            line = text.count("\n", 0, start) + 1
+            raise InputError(f"{name}:{line}: longer than the limit of {MAX_LINE:,} characters")
+        start = newline + 1
+
+
+@cache
+def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
+    """Matches one statement with what surrounds it. Groups: preprocessor line, label, body."""
+    rest = r"(?:[^\n\\]++|\\\r?\n|\\)*+" if preprocessed else r"[^\n]*+"
+    # Without the preprocessor these lines are comments, but the build may still run it.
+    directive = rf"[ \t]*+(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
+    cpp = rf"#(?:{directive or _CPP_WORDS})\b"
+    cpp_line = rf"{cpp}(?:[^\n\\/\"]++|{_STRING}|{_BLOCK_COMMENT}|\\\r?\n|[\\/])*+"
+    opener = "/(?!\\*)" if isa_name == "x86_64" else "//"
+    hash_is_operand = isa_name == "aarch64"
+    trailing = "//" if hash_is_operand else "(?://|#)"
+    plain = r"""[^\n;"'/\\""" + ("]" if hash_is_operand else "#]")
+    joined = r"\\\r?\n|" if preprocessed else ""
+    return re.compile(
+        rf"(?:[ \t\r\n\f\v;\ufeff]++|{_BLOCK_COMMENT}|(?:{opener}|(?!{cpp})#){rest})*+"
+        rf"(?:({cpp_line if preprocessed else cpp + rest})"
+        rf'|({NAME}++|"[^"\n]*+")[ \t]*+:'
+        rf"|((?:{plain}++|{_STRING}|{_CHARACTER}|{_BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
+        rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing}{rest})?(?:\n|\Z)|;)?",
+        re.S,
+    )
+
+
+def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Statement]:
+    position = depth = parentheses = 0
+    section, previous, stack = ".text", ".text", []
+    in_debug = False
+    parsed: dict[str, tuple[Kind, str, str]] = {}
+    while match := pattern.match(text, position):
+        group = match.lastindex or 0
+        start, end = match.span(group)
+        lead, position = position, match.end()
+        raw = text[start:end]
+        if group == 2:
+            kind, body, word = Kind.LABEL, raw, ""
+        else:
+            kind, body, word = parsed.get(raw) or parsed.setdefault(raw, _parse(raw, group == 1))
+        if kind is Kind.PREPROCESSOR:
+            pass
+        elif depth or _TEMPLATE_DEPTH.get(word) == 1:
+            depth += _TEMPLATE_DEPTH.get(word, 0)
+            kind, body = Kind.TEMPLATE, body if word else f"{body}:"
+        elif preprocessed and (opened := _unclosed(body)) | parentheses:
+            parentheses = max(parentheses + opened, 0)
+            kind, body = Kind.TEMPLATE, body if word else f"{body}:"
+        elif word in SECTION_WORDS:
+            if word == ".pushsection":
+                stack.append((section, previous))
+            if word == ".popsection":
+                section, previous = stack.pop() if stack else (section, previous)
+            else:
+                section, previous = _section_name(word, body) or previous, section
+            in_debug = section.startswith(".debug_") and section != ".debug_frame"
+        elif in_debug and (kind is Kind.LABEL or _DEBUG_RUN.fullmatch(body + "\n")):
+            kind = Kind.DEBUG
+            if run := _DEBUG_RUN.match(text, position):
+                position = run.end()
+        yield Statement(kind, body, word, section, lead, start, end, position)
+
+
+def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
+    body = raw
+    if "/" in body or "\n" in body:
+        body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", body))
+    body = body.strip(" \t\r\f\v")
+    if is_preprocessor:
+        return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
+    word = body.split(None, 1)[0].lower() if body.strip() else "?"
+    if ("=" in body or ".req" in body.lower()) and _ASSIGNMENT.match(body):
+        return Kind.DIRECTIVE, body, "="
+    if word[0] != ".":
+        return Kind.INSTRUCTION, body, word
+    word = re.split(r'[("]', word, maxsplit=1)[0]
+    return _KINDS.get(word, Kind.UNWIND if word[:5] == ".cfi_" else Kind.DIRECTIVE), body, word
+
+
+def _unclosed(body: str) -> int:
+    body = re.sub(f"{_STRING}|{_CHARACTER}", "", body)
+    return body.count("(") - body.count(")")
+
+
+def _section_name(word: str, body: str) -> str:
+    """The section that a directive selects; empty for `.previous`."""
+    if word.endswith("section"):
+        return body[len(word) :].split(",")[0].strip(' \t"')
+    return "" if word == ".previous" else word
+
+
+def _with_fences(text: str, statements: list[Statement]) -> Iterator[Statement]:
+    """Give comments that hold a fence mark a statement of their own, so that they stay put.
+
+    A mark beside a statement opens its region before that statement, or closes it after.
+    """
+    marks = [*FENCE_MARK.finditer(text)][::-1]
+
+    def take(limit: int) -> list[str]:
+        found = []
+        while marks and marks[-1].start() < limit:
+            found.append(marks.pop()[0].replace("pocsnet:", "").strip())
+        return found
+
+    def fences(words: list[str], section: str, lead: int, stop: int) -> Iterator[Statement]:
+        for word in words:
+            yield Statement(Kind.FENCE, word, word, section, lead, stop, stop, stop)
+            lead = stop
+
+    for statement in statements:
+        if before := take(statement.start):
+            stop = statement.lead + len(text[statement.lead : statement.start].rstrip(" \t"))
+            yield from fences(before, statement.section, statement.lead, stop)
+            statement.lead = stop
+        beside = take(statement.stop)
+        if beside and (statement.kind is Kind.DEBUG or FENCE_MARK.search(statement.text)):
+            beside = []  # the mark is in a string
+        opening = [word for word in beside if word in ("off", "APP")]
+        yield from fences(opening, statement.section, statement.lead, statement.lead)
+        yield statement
+        if beside and beside[-1] not in opening:
+            yield from fences(beside[-1:], statement.section, statement.stop, statement.stop)

@@ -1,0 +1,42 @@
+"""What one statement does: the instructions that it assembles to, taken together."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from pocsnet.asm.isa.instruction import Flow, Instruction
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """The unit that moves: one instruction, a pseudo-instruction or a macro call."""
+
+    instructions: tuple[Instruction, ...]
+    reads: int  # the units whose earlier value matters
+    writes: int
+    flow: Flow
+    barrier: str
+    touches_memory: bool  # other than by loading read-only data
+    symbolic: str  # the text, if it names an address; its offsets then decode as arbitrary numbers
+    identity: bytes | str  # equal for two statements that do the same wherever they stand
+
+
+def step_of(
+    instructions: tuple[Instruction, ...], symbolic: str = "", read_only: bool = False
+) -> Step:
+    reads = writes = 0
+    flow, barrier, touches_memory, code = Flow.NEXT, "", False, b""
+    for instruction in instructions:
+        reads |= instruction.reads & ~writes
+        writes |= instruction.writes
+        flow = instruction.flow or flow
+        barrier = barrier or instruction.barrier
+        touches_memory = touches_memory or (bool(instruction.accesses) and not read_only)
+        code += instruction.code
+    return Step(
+        instructions, reads, writes, flow, barrier, touches_memory, symbolic, symbolic or code
+    )
+
+
+@cache
+def units_in(mask: int) -> tuple[int, ...]:
+    return tuple(unit for unit in range(mask.bit_length()) if mask >> unit & 1)
