@@ -15,3 +15,15 @@ def kernel(function: Function) -> Function:
     and does not survive a fork, so callers split batches over threads themselves.
     """
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def numeric(function: Function) -> Function:
+    """A `kernel` for inner loops, which can neither allocate nor return an array.
+
+    In exchange its arrays are not reference-counted, and its sums may be reassociated, which lets
+    them vectorise. Infinities and NaN keep their meaning.
+    """
+    compiler = numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False
+    )
+    return cast(Function, compiler(function))

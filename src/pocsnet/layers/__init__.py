@@ -1,0 +1,1 @@
+"""Differentiable projection layers for PyTorch."""

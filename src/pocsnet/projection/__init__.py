@@ -1,0 +1,1 @@
+"""Projections onto polytopes and their gradients, as float64 Numba kernels."""

@@ -1,0 +1,12 @@
+"""How the projection of one sample ended."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    OK = 0  # solved to tolerance, or swept as often as asked
+    INFEASIBLE = 1
+    NOT_FINITE = 2  # a NaN, or an infinity that has no meaning where it stands
+    CYCLIC = 3
+    UNCONVERGED = 4
+    BAD_LENGTH = 5  # an entry of `lengths` outside 0..n
