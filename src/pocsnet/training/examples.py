@@ -1,0 +1,84 @@
+"""From records to what a network sees: blocks in a random valid order, and the order to restore."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pocsnet.asm.dependencies import graph_of
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.isa.instruction import Instruction, Isa
+from pocsnet.errors import InputError
+from pocsnet.model.code_features import code_inputs
+from pocsnet.model.inputs import Inputs, padded_widths
+from pocsnet.orders.sampling import sample_orders
+from pocsnet.orders.structure import structure
+from pocsnet.training.data.records import Record
+
+MOST_JOBS = 256  # the scheduler, too, shows a network no more than this at once
+
+
+class Block(NamedTuple):
+    """A record's instructions in some valid order, with the closing branch left out."""
+
+    isa: Isa
+    memory: Memory
+    instructions: tuple[Instruction, ...]
+    precedes: np.ndarray  # transitively closed
+    target: np.ndarray  # the order to imitate, as indexes into `instructions`
+
+    def reordered(self, order: np.ndarray) -> "Block":
+        instructions = tuple([self.instructions[index] for index in order.tolist()])
+        precedes, target = self.precedes[order][:, order], order.argsort()[self.target]
+        return Block(self.isa, self.memory, instructions, precedes, target)
+
+    def shuffled(self, rng: np.random.Generator) -> "Block":
+        """The same block, in an order drawn uniformly from the valid ones."""
+        return self.reordered(sample_orders(self.precedes, 1, rng)[0])
+
+
+class Examples(NamedTuple):
+    """Blocks padded to one width."""
+
+    inputs: Inputs
+    targets: np.ndarray  # [B, n]: the job at each position; the padding stays in place
+
+
+def block_of(record: Record) -> Block:
+    """Decode a record. Its label names the memory rule; without one the rule is `plain`."""
+    isa = get_isa(record.isa)
+    memory = Memory(record.label.memory) if record.label else Memory.PLAIN
+    instructions = isa.decode(record.code)
+    if len(instructions) != record.length or not instructions:
+        raise InputError(f"block {record.code.hex()} does not hold {record.length} instructions")
+    precedes = np.zeros((record.length, record.length), bool)
+    for before, after, _ in graph_of(instructions, isa, memory).edges:
+        precedes[before, after] = True
+    return Block(isa, memory, instructions, structure(precedes).closure, np.array(record.order))
+
+
+def padded_targets(targets: Sequence[np.ndarray], width: int) -> np.ndarray:
+    padded = np.tile(np.arange(width), (len(targets), 1))
+    for row, target in zip(padded, targets, strict=True):
+        row[: len(target)] = target
+    return padded
+
+
+def code_examples(blocks: Sequence[Block], width: int) -> Examples:
+    precedes = np.zeros((len(blocks), width, width), bool)
+    for matrix, block in zip(precedes, blocks, strict=True):
+        matrix[: len(block.target), : len(block.target)] = block.precedes
+    inputs = code_inputs([b.instructions for b in blocks], [b.isa for b in blocks], precedes)
+    return Examples(inputs, padded_targets([block.target for block in blocks], width))
+
+
+def shuffled_code_examples(records: Sequence[Record], seed: Sequence[int]) -> dict[int, Examples]:
+    """Shuffle each record once, and group the results by padded width."""
+    rng = np.random.default_rng(seed)
+    blocks = [block_of(record).shuffled(rng) for record in records]
+    widths = padded_widths(np.array([record.length for record in records]))
+    return {
+        width: code_examples([blocks[index] for index in np.flatnonzero(widths == width)], width)
+        for width in np.unique(widths).tolist()
+    }

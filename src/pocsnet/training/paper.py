@@ -1,0 +1,140 @@
+"""The network of Jain and Amarasinghe (their sections 4.1 and 4.2), and its Sinkhorn baseline."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pocsnet.errors import InputError
+from pocsnet.layers import popocs, sinkhorn
+from pocsnet.model.code_features import SUMMARY_TOKENS
+from pocsnet.orders.sampling import sample_orders
+from pocsnet.training.checkpoints import resume, save_checkpoint
+from pocsnet.training.examples import Block, code_examples
+from pocsnet.training.words import Words
+
+WIDTH = 256
+SWEEPS = 20
+BATCH = 20
+RATE = 0.01
+EPOCHS = 24
+# The paper gives neither of these.
+MOMENTUM = 0.9
+TOKEN_WIDTH = 32
+
+
+class Layer(StrEnum):
+    POPOCS = "popocs"
+    SINKHORN = "sinkhorn"
+
+
+class PaperNet(nn.Module):
+    """An LSTM reads each instruction; a perceptron turns all `length` results into a matrix."""
+
+    def __init__(self, length: int, layer: Layer) -> None:
+        super().__init__()
+        self.layer = Layer(layer)
+        self.words = Words(TOKEN_WIDTH)
+        self.lstm = nn.LSTM(TOKEN_WIDTH, WIDTH, batch_first=True)
+        self.perceptron = nn.Sequential(
+            nn.Linear(length * WIDTH, WIDTH),
+            nn.BatchNorm1d(WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, WIDTH),
+            nn.BatchNorm1d(WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, length * length),
+        )
+
+    def forward(self, tokens: Tensor, precedes: Tensor, sweeps: int = SWEEPS) -> Tensor:
+        """Return log P[block, position, job]."""
+        count, length, _ = tokens.shape
+        words = tokens[..., SUMMARY_TOKENS:].flatten(0, 1)
+        last = words.count_nonzero(-1) - 1
+        states, _ = self.lstm(self.words(words[:, : int(last.max()) + 1]))
+        jobs = states[torch.arange(len(last)), last]
+        scores = self.perceptron(jobs.reshape(count, -1)).reshape(count, length, length)
+        if self.layer == Layer.SINKHORN:
+            return sinkhorn(scores, iterations=sweeps, log=True)
+        return popocs(
+            scores, precedes, geometry="euclidean", windows=False, iterations=sweeps, log=True
+        )
+
+
+def _tensors(blocks: Sequence[Block]) -> tuple[Tensor, Tensor, Tensor]:
+    lengths = {len(block.instructions) for block in blocks}
+    if len(lengths) != 1:
+        raise InputError(f"the paper's network takes blocks of one length, not {sorted(lengths)}")
+    inputs, targets = code_examples(blocks, lengths.pop())
+    return torch.tensor(inputs.tokens), torch.tensor(inputs.precedes), torch.tensor(targets)
+
+
+def _epoch(
+    network: PaperNet, optimizer: torch.optim.Optimizer, data: Sequence[Tensor], sorts: Tensor
+) -> float:
+    """One pass, in which block b is shown in the order `sorts[b]`. Return the mean loss."""
+    tokens, precedes, targets = data
+    rows = torch.arange(len(sorts))[:, None]
+    tokens, targets = tokens[rows, sorts], sorts.argsort(-1).gather(1, targets)
+    precedes = precedes[rows[..., None], sorts[:, :, None], sorts[:, None, :]]
+    device = network.words.rows.device
+    tokens, precedes, targets = tokens.to(device), precedes.to(device), targets.to(device)
+    losses = []
+    for batch in torch.randperm(len(sorts)).to(device).split(BATCH):
+        if len(batch) > 1:  # batch norm needs two
+            log_plan = network(tokens[batch], precedes[batch])
+            loss = -log_plan.gather(2, targets[batch, :, None]).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+    return float(torch.stack(losses).mean())
+
+
+def train_paper(
+    blocks: Sequence[Block],
+    layer: Layer,
+    checkpoint: Path,
+    *,
+    epochs: int = EPOCHS,
+    seed: int = 0,
+    device: str = "cpu",
+    on_epoch: Callable[[int, float], object] | None = None,
+) -> PaperNet:
+    """Train on blocks of one length, each in a new random valid order every epoch.
+
+    The checkpoint is written after each epoch, and a second call continues from it. `on_epoch` is
+    told the number of epochs done and the mean loss.
+    """
+    data = _tensors(blocks)
+    torch.manual_seed(seed)
+    network = PaperNet(len(blocks[0].instructions), layer)
+    network.words.choose(data[0][..., SUMMARY_TOKENS:])
+    parameters = network.to(device).parameters()
+    optimizer = (
+        torch.optim.Adam(parameters, RATE, fused=True)
+        if network.layer == Layer.SINKHORN
+        else torch.optim.SGD(parameters, RATE, MOMENTUM, nesterov=True, fused=True)
+    )
+    settings = {"layer": layer, "seed": seed, "data": zlib.crc32(data[0].numpy())}
+    for epoch in range(resume(checkpoint, network, optimizer, settings).get("epochs", 0), epochs):
+        rng = np.random.default_rng([seed, epoch])
+        torch.manual_seed(int(rng.integers(1 << 62)))
+        sorts = np.concatenate([sample_orders(block.precedes, 1, rng) for block in blocks])
+        loss = _epoch(network, optimizer, data, torch.tensor(sorts))
+        save_checkpoint(checkpoint, network, optimizer, settings, {"epochs": epoch + 1})
+        if on_epoch:
+            on_epoch(epoch + 1, loss)
+    return network.eval()
+
+
+@torch.no_grad()
+def predict(network: PaperNet, blocks: Sequence[Block], sweeps: int = SWEEPS) -> np.ndarray:
+    """Return P[block, position, job] for the blocks as they stand."""
+    tokens, precedes, _ = (tensor.to(network.words.rows.device) for tensor in _tensors(blocks))
+    parts = zip(tokens.split(512), precedes.split(512), strict=True)
+    return torch.cat([network.eval()(*part, sweeps).exp() for part in parts]).cpu().numpy()
