@@ -1,0 +1,6 @@
+"""CPU descriptions, and the simulators that turn an order of instructions into cycles."""
+
+from pocsnet.cpu.description import Cpu
+from pocsnet.cpu.reader import load_cpu, shipped_names
+
+__all__ = ["Cpu", "load_cpu", "shipped_names"]

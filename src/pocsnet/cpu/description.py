@@ -1,0 +1,78 @@
+"""What is known about a CPU. docs/cpus.md explains each field as it appears in a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntFlag
+
+MOST_USES = 6  # units that one instruction holds
+MOST_OPERANDS = 6  # registers that one instruction reads, and that it writes
+MOST_NAMES = 30  # of units, groups, queues or bypass networks: sets of them are 32-bit masks
+
+UNTRACKED = "none"  # in `Timing.reads` and `Timing.writes`: the operand causes no stall
+READ_SLOTS = ("base", "index", "flags", *map(str, range(1, MOST_OPERANDS + 1)))
+WRITE_SLOTS = READ_SLOTS[2:]
+
+
+class Trait(IntFlag):
+    """Issue rules of an instruction."""
+
+    BEGINS_GROUP = 1  # it is the first to issue in its cycle
+    ENDS_GROUP = 2  # it is the last
+    WRITES_OUT_OF_ORDER = 4  # it neither waits for nor delays the write-back of others
+
+
+@dataclass(frozen=True)
+class Forwarding:
+    """An operand that is needed `cycles` after issue, if its value comes over these networks."""
+
+    cycles: int
+    networks: tuple[str, ...] = ()  # empty: wherever the value comes from
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A reservation station. An instruction waits in each one that serves a unit it uses."""
+
+    size: int
+    units: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A timing class. Operands are named by slot: see `forms.slots_of`."""
+
+    latency: int = 1
+    micro_ops: int = 1
+    uses: Mapping[str, int] = field(default_factory=dict)  # cycles for which a unit is held
+    traits: Trait = Trait(0)  # noqa: RUF009
+    reads: Mapping[str, str] = field(default_factory=dict)  # the forwarding path of a source
+    writes: Mapping[str, int | str] = field(default_factory=dict)  # where it is not `latency`
+    bypass: Mapping[str, str] = field(default_factory=dict)  # the network that a result feeds
+
+
+@dataclass(frozen=True, eq=False)
+class Cpu:
+    """One core."""
+
+    name: str
+    isa: str
+    issue_width: int
+    units: Mapping[str, int]  # how many of each there are
+    source: str = ""  # where the figures come from
+    window: int = 0  # micro-operations in the reorder buffer; 0 for an in-order core
+    retire_width: int = 0  # 0 for no limit
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # any one of these units
+    queues: Mapping[str, Queue] = field(default_factory=dict)
+    forwarding: Mapping[str, Forwarding] = field(default_factory=dict)
+    fusions: frozenset[tuple[str, str]] = frozenset()
+    errata: frozenset[str] = frozenset()
+    default: Timing = Timing()  # for an instruction whose form has no timing
+    timings: Mapping[str, Timing] = field(default_factory=dict, repr=False)  # by form
+
+    @property
+    def in_order(self) -> bool:
+        return self.window == 0
+
+    def members(self, resource: str) -> frozenset[str]:
+        """The units that can serve a use of a unit or a group."""
+        return frozenset(self.groups.get(resource, (resource,)))

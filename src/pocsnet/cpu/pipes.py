@@ -1,0 +1,113 @@
+"""Which execution units are free, and which one an operation takes.
+
+A group hands out its members in turn, highest first, as llvm-mca does. The choice matters: an add
+that takes the only pipe with a multiplier delays a multiplication in the same cycle. A group's turn
+is two masks in the state row: the members that had their turn, and those that sit out the next one
+because they were taken twice.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from pocsnet.cpu.inlining import inlined
+from pocsnet.cpu.layout import (
+    CYCLES,
+    HOLDERS,
+    MEMBERS,
+    NEEDED,
+    PIPES,
+    PLACE,
+    RESOURCE,
+    UNIT_COUNT,
+    USE_COUNT,
+    USES,
+    Ints,
+    Operations,
+)
+
+at = np.uint32  # an unsigned index spares Numba's check for negative ones
+
+
+@inlined
+def free_members(resources: Ints, row: Ints, members: int, cycle: int) -> int:
+    """The mask of those `members` that have a free pipe in `cycle`."""
+    free = 0
+    while members:
+        unit = trailing_zeros(members)
+        free |= (row[at(resources[at(unit), PLACE])] <= cycle) << unit
+        members &= members - 1
+    return free
+
+
+@inlined
+def has_at_least(mask: int, count: int) -> bool:
+    for _ in range(count - 1):
+        mask &= mask - 1
+    return mask != 0
+
+
+@inlined
+def use_cycle(ops: Operations, row: Ints, op: int, use: int, cycle: int) -> int:
+    """The first cycle from `cycle` on in which the operation's `use`-th unit can serve it."""
+    resource = at(ops.table[at(op), at(USES + 3 * use + RESOURCE)])
+    members = np.int64(ops.resources[resource, MEMBERS])
+    if not members:
+        return max(cycle, row[at(ops.resources[resource, PLACE])])
+    needed = np.int64(ops.table[at(op), at(USES + 3 * use + NEEDED)])
+    while not has_at_least(free_members(ops.resources, row, members, cycle), needed):
+        cycle += 1
+    return cycle
+
+
+@inlined
+def _whose_turn(row: Ints, place: int, members: int, free: int) -> int:
+    if not free & ~row[at(place)]:
+        row[at(place)] = row[at(place + 1)] if free & ~row[at(place + 1)] else 0
+        row[at(place + 1)] = 0
+    unit = 63 - leading_zeros(free & ~row[at(place)])
+    row[at(place)] |= members & -(2 << unit)
+    return unit
+
+
+@inlined
+def _pass_turn(row: Ints, place: int, members: int, unit: int) -> None:
+    had = row[at(place)]
+    if 1 << unit > members & ~had:
+        row[at(place + 1)] |= 1 << unit
+    elif had | 1 << unit == members:
+        row[at(place)] = row[at(place + 1)]
+        row[at(place + 1)] = 0
+    else:
+        row[at(place)] = had | 1 << unit
+
+
+@inlined
+def _hold(ops: Operations, row: Ints, unit: int, cycle: int, until: int) -> None:
+    resources = ops.resources
+    first = pipe = np.int64(resources[at(unit), PLACE])
+    last = first + resources[at(unit), PIPES] - 1
+    while pipe < last and row[at(pipe + 1)] < until:
+        row[at(pipe)] = row[at(pipe + 1)]
+        pipe += 1
+    row[at(pipe)] = until
+    holders = np.int64(resources[at(unit), HOLDERS])
+    while holders and row[at(first)] > cycle:
+        group = at(ops.core[UNIT_COUNT] + trailing_zeros(holders))
+        _pass_turn(
+            row, np.int64(resources[group, PLACE]), np.int64(resources[group, MEMBERS]), unit
+        )
+        holders &= holders - 1
+
+
+@inlined
+def claim_units(ops: Operations, row: Ints, op: int, cycle: int) -> None:
+    """Take the units of an operation that issues in `cycle`."""
+    for use in range(ops.table[at(op), USE_COUNT]):
+        unit = np.int64(ops.table[at(op), at(USES + 3 * use + RESOURCE)])
+        members = np.int64(ops.resources[at(unit), MEMBERS])
+        if members:
+            free = free_members(ops.resources, row, members, cycle)
+            if not free:  # its own narrower uses took them all
+                continue
+            unit = _whose_turn(row, np.int64(ops.resources[at(unit), PLACE]), members, free)
+        _hold(ops, row, unit, cycle, cycle + ops.table[at(op), at(USES + 3 * use + CYCLES)])
