@@ -1,0 +1,80 @@
+"""The machine code inside ELF files and archives, and who compiled it."""
+
+import struct
+from collections.abc import Iterator
+
+from pocsnet.asm import elf
+from pocsnet.asm.isa import ISA_NAMES
+from pocsnet.errors import InputError
+
+ELF_MAGIC = b"\x7fELF"
+ARCHIVE_MAGIC = b"!<arch>\n"
+ARCHIVE_HEADER = 60
+PROGRAM_DATA, EXECUTABLE = 1, 4  # a section type and a section flag
+
+# Text that other compilers leave even in a stripped file.
+OTHER_COMPILERS = (
+    b"clang version ",
+    b"Go buildinf:",
+    b"/rustc/",
+    b"library/core/src/",
+    b"caml_call_gc",
+    b"stg_upd_frame",
+    b"FPC_",
+)
+# Distributions strip the section that names the compiler, so clang is known by its x86 habits:
+# how it clears a vector register, and the order in which it saves registers.
+GCC_HABITS = (bytes.fromhex("660fefc0"), bytes.fromhex("41545553"))  # pxor; push r12, rbp, rbx
+CLANG_HABITS = (bytes.fromhex("0f57c0"), bytes.fromhex("5541574156"))  # xorps; push rbp, r15, r14
+
+
+def code_sections(data: bytes) -> dict[str, list[bytes]]:
+    """The code sections of an ELF file or of an archive of them, by instruction set."""
+    sections: dict[str, list[bytes]] = {}
+    for member in _archive_members(data) if data.startswith(ARCHIVE_MAGIC) else [data]:
+        if member.startswith(ELF_MAGIC):
+            binary = _read_elf(member)
+            sections.setdefault(binary.machine, []).extend(code_in(binary))
+    return sections
+
+
+def is_built_by_gcc(data: bytes) -> bool:
+    """A judgement from traces; it errs towards no."""
+    if any(trace in data for trace in OTHER_COMPILERS):
+        return False
+    return sum(map(data.count, CLANG_HABITS)) <= sum(map(data.count, GCC_HABITS)) / 2
+
+
+def code_in(binary: elf.Object) -> list[bytes]:
+    """The code sections, except for the stubs that the linker writes."""
+    found = []
+    table = binary.sections[["type", "flags", "offset", "size"]].tolist()
+    for name, (kind, flags, offset, size) in zip(binary.section_names, table, strict=True):
+        if kind == PROGRAM_DATA and flags & EXECUTABLE and not name.startswith((b".plt", b".iplt")):
+            if not 0 <= offset <= offset + size <= len(binary.data):
+                raise InputError("damaged ELF file (a code section lies outside it)")
+            found.append(binary.data[offset : offset + size])
+    return found
+
+
+def _read_elf(data: bytes) -> elf.Object:
+    if not data.startswith(elf.MAGIC):
+        raise InputError("only 64-bit little-endian ELF files are supported")
+    try:
+        binary = elf.read_object(data)
+    except (struct.error, ValueError, IndexError, OverflowError) as error:
+        raise InputError("damaged ELF file (cannot read its section table)") from error
+    if binary.machine not in ISA_NAMES:
+        raise InputError(f"its instruction set is none of {', '.join(ISA_NAMES)}")
+    return binary
+
+
+def _archive_members(data: bytes) -> Iterator[bytes]:
+    position = len(ARCHIVE_MAGIC)
+    while position < len(data):
+        start = position + ARCHIVE_HEADER
+        size, end_mark = data[start - 12 : start - 2].strip(), data[start - 2 : start]
+        if end_mark != b"`\n" or not size.isdigit() or start + int(size) > len(data):
+            raise InputError(f"damaged archive (at byte {position})")
+        yield data[start : start + int(size)]
+        position = start + int(size) + int(size) % 2
