@@ -54,8 +54,8 @@ KINDS = by_word(
     {COMPUTE: _COMPUTES, UPDATE: _UPDATES, COMPARE: _COMPARES, LOAD: _LOADS, STORE: _STORES}
 )
 
-_CONDITIONS = "eq ne hs lo mi pl vs vc hi ls ge lt gt le al nv".split()
-_FLAG_BRANCHES = " ".join(f"{stem}.{when}" for stem in ("b", "bc") for when in _CONDITIONS)
+_CONDITIONS = "eq ne hs lo mi pl vs vc hi ls ge lt gt le al nv"
+_FLAG_BRANCHES = " ".join(f"b.{when} bc.{when}" for when in _CONDITIONS.split())
 READ_FLAGS = frozenset(
     f"""adc adcs ccmn ccmp cinc cinv cneg csel cset csetm csinc csinv csneg fccmp fccmpe fcsel
     ngc ngcs sbc sbcs {_FLAG_BRANCHES}""".split()
@@ -87,5 +87,6 @@ BARRIER_PREFIXES = {
     ("dmb", "dsb", "isb", "sb", "ssbb", "pssbb", "csdb", "clrex"): decoding.FENCE,
     ("nop", "hint", "bti", "yield", "wf", "sev", "pac", "aut", "xpac"): decoding.HINT,
     ("mrs", "msr", "sys", "dc", "ic", "at", "tlbi"): decoding.SYSTEM_STATE,
-    ("cas", "swp", "lda", "ldx", "ldclr", "ldeor", "ldset", "stl", "stx"): decoding.ATOMIC,
+    ("cas", "swp", "lda", "ldx", "ldl", "stl", "stx", "rcw"): decoding.ATOMIC,
+    ("ldclr", "ldeor", "ldset", "ldsm", "ldum", "stadd", "stclr", "stset"): decoding.ATOMIC,
 }

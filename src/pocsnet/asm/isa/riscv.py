@@ -10,12 +10,12 @@ from pocsnet.asm.isa.decoding import by_word, interning, mask_of, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 # A register's unit is its DWARF number. Unit 0 is never read or written.
-UNITS = (
-    *"zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7".split(),
-    *"s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6".split(),
-    *"ft0 ft1 ft2 ft3 ft4 ft5 ft6 ft7 fs0 fs1 fa0 fa1 fa2 fa3 fa4 fa5 fa6 fa7".split(),
-    *"fs2 fs3 fs4 fs5 fs6 fs7 fs8 fs9 fs10 fs11 ft8 ft9 ft10 ft11".split(),
-)
+_NAMES = """
+    zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4
+    t5 t6 ft0 ft1 ft2 ft3 ft4 ft5 ft6 ft7 fs0 fs1 fa0 fa1 fa2 fa3 fa4 fa5 fa6 fa7 fs2 fs3 fs4 fs5
+    fs6 fs7 fs8 fs9 fs10 fs11 ft8 ft9 ft10 ft11
+"""
+UNITS = tuple(_NAMES.split())
 _UNIT = {name: unit for unit, name in enumerate(UNITS)}
 _ZERO, _RA, _SP, _FP = 0, 1, 2, 8
 

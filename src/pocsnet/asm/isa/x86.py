@@ -25,7 +25,7 @@ _GENERAL = (
     *(f"r{n}" for n in range(8, 16)),
 )
 _FLAGS = ("of", "sf", "zf", "af", "cf", "pf", "df")  # in the order of iced-x86's bits
-# The x87 stack, its status word and the MMX registers are one unit, so their users keep their order.
+# The x87 stack, its status word and the MMX registers are one unit, so their users stay in order.
 UNITS = (*_GENERAL, *(f"zmm{n}" for n in range(32)), *(f"k{n}" for n in range(8)), *_FLAGS, "x87")
 _RSP, _RBP, _ZMM0, _K0, _FLAG0, _X87 = map(UNITS.index, ("rsp", "rbp", "zmm0", "k0", "of", "x87"))
 _FLAG_BITS = (1 << len(_FLAGS)) - 1
@@ -114,7 +114,7 @@ def _form(decoded: iced.Instruction) -> _Form:
     elif flow != Flow.NEXT or features <= _EXTENSIONS or mnemonic in kinds.BASE:
         barrier = ""
     else:
-        barrier = "" if mnemonic == "fisttp" else decoding.UNKNOWN
+        barrier = decoding.UNKNOWN
     return _Form(mnemonic, flow, barrier, bool(features & _X87_EXTENSIONS), is_direct)
 
 
@@ -152,8 +152,13 @@ def _describe(code: bytes) -> Instruction:
     reads = mask_of(sources) | kept | flags_read << _FLAG0
     accesses = _accesses(decoded, information, mnemonic)
 
-    if mnemonic in kinds.SHIFTS and decoded.op_register(decoded.op_count - 1) == Register.CL:
-        reads |= flags_written << _FLAG0
+    if mnemonic in kinds.SHIFTS:
+        if decoded.op_register(decoded.op_count - 1) == Register.CL:
+            reads |= flags_written << _FLAG0
+        elif not flags_written:  # CPUs differ on whether it touches the flags
+            barrier = "shift by zero"
+    elif mnemonic in kinds.READ_THEIR_RESULT:
+        reads |= 1 << results[0]
     if accesses:
         if decoded.has_lock_prefix or mnemonic == "xchg":
             barrier = decoding.ATOMIC
@@ -229,6 +234,7 @@ def _accesses(
             and used.segment not in (Register.FS, Register.GS)
             and (not index or index in _FULL)
             and not (mnemonic in kinds.BIT_TESTS and decoded.op1_kind == OpKind.REGISTER)
+            and not mnemonic.startswith(kinds.MASKED_PREFIXES)
         )
         accesses.append(
             Access(

@@ -1,4 +1,4 @@
-"""Which x86-64 instructions iced-x86 describes in full, and its corrections. The rest are barriers."""
+"""What iced-x86 describes in full, and corrections to it. Everything else is a barrier."""
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.decoding import by_word
@@ -15,16 +15,14 @@ EXTENSIONS = f"""
 """
 
 # The base instruction set mixes arithmetic with system instructions, so it goes by name.
-_CONDITIONS = "a ae b be e g ge l le ne no np ns o p s".split()
-BASE = frozenset(
-    """
+_BASE = """
     adc add and bsf bsr bswap bt btc btr bts cbw cdq cdqe clc cmc cmp cqo cwd cwde dec div idiv imul
     inc lahf lea leave mov movsx movsxd movzx mul neg not or pop push rcl rcr rol ror sahf sal sar
     sbb shl shld shr shrd stc sub test xchg xor
-    """.split()
-    + [f"set{condition}" for condition in _CONDITIONS]
-    + [stem + width for stem in ("cmps", "lods", "movs", "scas", "stos") for width in "bwdq"]
-)
+    seta setae setb setbe sete setg setge setl setle setne setno setnp setns seto setp sets
+"""
+_STRINGS = [stem + size for stem in ("cmps", "lods", "movs", "scas", "stos") for size in "bwdq"]
+BASE = frozenset(_BASE.split() + _STRINGS)
 
 BARRIERS = by_word(
     {
@@ -44,10 +42,16 @@ BARRIERS = by_word(
 SHIFTS = frozenset({"rcl", "rcr", "rol", "ror", "sal", "sar", "shl", "shld", "shr", "shrd"})
 # A bit number in a register reaches past the operand.
 BIT_TESTS = frozenset({"bt", "btc", "btr", "bts"})
-# These enter the kernel, though iced-x86 counts them as calls or returns.
-SYSTEM_FLOW = frozenset(
-    """syscall sysenter sysexit sysexitq sysret sysretq iret iretd iretq uiret retf rsm erets eretu
-    vmcall vmmcall vmlaunch vmresume vmrun vmgexit seamcall seamret tdcall skinit""".split()
-)
+# A mask in a vector chooses which bytes are touched.
+MASKED_PREFIXES = ("maskmov", "vmaskmov", "vpmaskmov")
+# Older CPUs run the first two as bsf and bsr, which may keep the result register. Others wait for
+# that register in all three, so compilers clear it first: the two instructions belong together.
+READ_THEIR_RESULT = frozenset({"tzcnt", "lzcnt", "popcnt"})
+# These change privilege, though iced-x86 counts them as calls or returns.
+_SYSTEM_FLOW = """
+    syscall sysenter sysexit sysexitq sysret sysretq iret iretd iretq uiret retf rsm erets eretu
+    vmcall vmmcall vmlaunch vmresume vmrun vmgexit seamcall seamret tdcall skinit
+"""
+SYSTEM_FLOW = frozenset(_SYSTEM_FLOW.split())
 # The sign of the constant that these add to a register.
 CONSTANT_ADDS = {"add": 1, "sub": -1, "inc": 1, "dec": -1}
