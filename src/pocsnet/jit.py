@@ -27,3 +27,11 @@ def numeric(function: Function) -> Function:
         cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False
     )
     return cast(Function, compiler(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel for inner loops: it may not allocate, and so counts no references to arrays."""
+    options = {"forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
+    return cast(
+        Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    )
