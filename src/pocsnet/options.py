@@ -1,6 +1,8 @@
 """What a user can choose about scheduling."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import StrEnum
 
 from pocsnet.asm.graph import Memory
@@ -33,3 +35,13 @@ class Options:
     def __post_init__(self) -> None:
         if self.effort not in range(MAX_EFFORT + 1):
             raise InputError(f"effort must be 0 to {MAX_EFFORT}, not {self.effort!r}")
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**63):
+            raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
+
+    def require_functions(self, known: Collection[str], place: str) -> None:
+        """Refuse a chosen function that is not among the `known` ones."""
+        for name in self.functions:
+            if name not in known:
+                near = get_close_matches(name, known)
+                hint = f"; did you mean {' or '.join(near)}?" if near else ""
+                raise InputError(f"{place}: there is no function {name}{hint}")

@@ -1,6 +1,7 @@
 """Which memory accesses of a block must keep their order."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pocsnet.asm.graph import Memory
@@ -32,7 +33,7 @@ def memory_edges(steps: Sequence[Step], isa: Isa, memory: Memory) -> Iterator[tu
     """Yield (earlier step, later step, reason) for the accesses that may not swap."""
     accesses = [index for index, step in enumerate(steps) if step.touches_memory]
     if memory is Memory.ORDERED or len(accesses) < 2:
-        for earlier, later in zip(accesses, accesses[1:], strict=False):
+        for earlier, later in pairwise(accesses):
             yield earlier, later, "memory accesses keep their order"
         return
     by_origin = memory is Memory.NOALIAS
@@ -71,11 +72,11 @@ def _spans(steps: Sequence[Step], isa: Isa) -> Iterator[tuple[int, Span]]:
         if symbolic or access.base == NO_UNIT:
             return Span(Value(None, 0, ANY_OBJECT), 0, access.stores)
         root, offset, origins = value(access.base)
-        size = access.size
-        origins = origins if size else ANY_OBJECT
+        origins = origins if access.size else ANY_OBJECT
         if access.index != NO_UNIT:
-            size, origins = 0, origins | value(access.index).origins
-        return Span(Value(root, offset + access.offset, origins), size, access.stores)
+            index = value(access.index)
+            root, origins = (root, index, access.scale, access.extend), origins | index.origins
+        return Span(Value(root, offset + access.offset, origins), access.size, access.stores)
 
     for index, step in enumerate(steps):
         symbolic = bool(step.symbolic)

@@ -75,8 +75,8 @@ _DEBUG_RUN = re.compile(
     r"(?:[ \t]*+(?:\.(?:[248]?byte|long|quad|value|[hx]?word|half|short|[su]leb128)[ \t][^\n;/]*+"
     r'|\.(?:string|asci[iz])[ \t]++"(?:[^"\\\n]++|\\.)*+"[^\n;/]*+|\.L\w++:)\r?\n)*+'
 )
-_TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
-_TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
+TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
+TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
 SECTION_WORDS = frozenset(
     {".section", ".pushsection", ".popsection", ".previous", ".text", ".data", ".bss"}
 )
@@ -160,8 +160,8 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
             kind, body, word = parsed.get(raw) or parsed.setdefault(raw, _parse(raw, group == 1))
         if kind is Kind.PREPROCESSOR:
             pass
-        elif depth or _TEMPLATE_DEPTH.get(word) == 1:
-            depth += _TEMPLATE_DEPTH.get(word, 0)
+        elif depth or TEMPLATE_DEPTH.get(word) == 1:
+            depth += TEMPLATE_DEPTH.get(word, 0)
             kind, body = Kind.TEMPLATE, body if word else f"{body}:"
         elif preprocessed and (opened := _unclosed(body)) | parentheses:
             parentheses = max(parentheses + opened, 0)

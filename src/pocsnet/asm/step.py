@@ -17,11 +17,15 @@ class Step:
     barrier: str
     touches_memory: bool  # other than by loading read-only data
     symbolic: str  # the text, if it names an address; its offsets then decode as arbitrary numbers
+    relocated: bool  # the linker fills in part of it
     identity: bytes | str  # equal for two statements that do the same wherever they stand
 
 
 def step_of(
-    instructions: tuple[Instruction, ...], symbolic: str = "", read_only: bool = False
+    instructions: tuple[Instruction, ...],
+    symbolic: str = "",
+    relocated: bool = False,
+    read_only: bool = False,
 ) -> Step:
     reads = writes = 0
     flow, barrier, touches_memory, code = Flow.NEXT, "", False, b""
@@ -33,7 +37,15 @@ def step_of(
         touches_memory = touches_memory or (bool(instruction.accesses) and not read_only)
         code += instruction.code
     return Step(
-        instructions, reads, writes, flow, barrier, touches_memory, symbolic, symbolic or code
+        instructions,
+        reads,
+        writes,
+        flow,
+        barrier,
+        touches_memory,
+        symbolic,
+        relocated,
+        symbolic or code,
     )
 
 

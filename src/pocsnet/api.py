@@ -1,0 +1,70 @@
+"""Scheduling from Python."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import AnyStr, TypeVar
+
+from pocsnet.asm.assembler import Assembler
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.program import read_program
+from pocsnet.asm.source import decode, encode
+from pocsnet.cpu import load_cpu
+from pocsnet.errors import InputError
+from pocsnet.options import Options, Scheduler
+from pocsnet.pipeline import schedule_program
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def schedule_assembly(
+    text: AnyStr,
+    cpu: str | os.PathLike[str],
+    *,
+    scheduler: str = "learned",
+    effort: int = 1,
+    memory: str = "ordered",
+    rename: bool = False,
+    reserve: Sequence[str] = (),
+    model: str | os.PathLike[str] = "default",
+    seed: int = 0,
+    functions: Sequence[str] = (),
+    name: str = "<text>",
+    assembler: str = "",
+    include: Sequence[str | os.PathLike[str]] = (),
+    define: Sequence[str] = (),
+) -> AnyStr:
+    """Return the assembly `text`, rescheduled for `cpu` and checked equivalent.
+
+    The options are those of `pocsnet schedule`. `name` is the path that the text stands for: it
+    appears in messages and locates includes, and a name ending in .S turns the preprocessor on.
+    Bad input raises `pocsnet.InputError`, a ValueError.
+    """
+    options = Options(
+        scheduler=_choice(Scheduler, scheduler),
+        effort=effort,
+        memory=_choice(Memory, memory),
+        rename=rename,
+        reserve=tuple(reserve),
+        model=os.fspath(model),
+        seed=seed,
+        functions=tuple(functions),
+    )
+    target = load_cpu(os.fspath(cpu))
+    tool = Assembler(tuple(shlex.split(assembler)), tuple(map(Path, include)), tuple(define))
+    source = decode(text) if isinstance(text, bytes) else text
+    program = read_program(source, name, get_isa(target.isa), tool)
+    options.require_functions({block.function for block in program.blocks}, name)
+    result = schedule_program(program, target, options).text
+    return encode(result) if isinstance(text, bytes) else result
+
+
+def _choice(kind: type[Choice], value: str) -> Choice:
+    try:
+        return kind(value)
+    except ValueError:
+        name = kind.__name__.lower()
+        raise InputError(f"{name} must be one of {', '.join(kind)}, not {value!r}") from None

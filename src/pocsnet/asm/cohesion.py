@@ -1,0 +1,50 @@
+"""From blocks to graphs: neighbours that a CPU needs to stay neighbours become one job."""
+
+from collections.abc import Collection
+
+from pocsnet.asm.dependencies import build_graph
+from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
+from pocsnet.asm.graph import Graph, Memory
+from pocsnet.asm.program import Program
+
+
+def block_graph(
+    program: Program,
+    number: int,
+    memory: Memory,
+    fusions: Collection[tuple[str, str]] = (),
+    errata: Collection[str] = (),
+) -> tuple[Graph, list[int]]:
+    """The graph of a block, and the step at which each job starts (then the number of steps)."""
+    block = program.blocks[number]
+    steps, pins = block.steps, block.pins
+    glued = {
+        place
+        for place in range(1, len(steps) if fusions else 0)
+        if (steps[place - 1].instructions[-1].mnemonic, steps[place].instructions[0].mnemonic)
+        in fusions
+        and steps[place - 1].writes & steps[place].reads
+    }
+    if ERRATUM_835769 in errata:
+        # Each such instruction keeps the one before it, be that a nop or in the previous block.
+        glued |= {place for place in range(1, len(steps)) if is_wide_accumulate(steps[place])}
+        ends = {0: steps[0]} | {
+            len(steps) - 1: following.steps[0]
+            for following in program.blocks[number + 1 : number + 2]
+            if is_wide_accumulate(following.steps[0])
+        }
+        reason = f"it guards against erratum {ERRATUM_835769}"
+        pins = {place: reason for place, step in ends.items() if is_wide_accumulate(step)} | pins
+    successors = (1,) if block.falls_through else ()
+    if block.jumps_to is not None and block.jumps_to - number not in successors:
+        successors += (block.jumps_to - number,)
+    graph = build_graph(
+        steps,
+        program.isa,
+        memory,
+        pins=pins,
+        glued=glued,
+        is_loop=block.is_loop,
+        successors=successors,
+    )
+    return graph, [place for place in range(len(steps) + 1) if place not in glued]

@@ -1,0 +1,163 @@
+"""Labels, and who refers to them."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Flag, auto
+
+from pocsnet.asm.definitions import WORD, Definitions
+from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.source import SECTION_WORDS, Kind, Source
+from pocsnet.asm.step import Step
+
+# The names that compilers give to labels that only debug data refers to.
+_DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
+_DECLARATIONS = frozenset({".globl", ".global", ".weak", ".type", ".hidden", ".protected"})
+ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
+NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
+_TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
+_NUMERIC = re.compile(r"(\d+)([bf])")
+_ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
+
+
+class Use(Flag):
+    BRANCH = auto()
+    ANCHOR = auto()  # RISC-V's %pcrel_lo names the instruction that made the upper half
+    CODE = auto()  # an instruction takes its address
+    DATA = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """Statement `source` names the label at statement `target`; `.` names its own statement."""
+
+    source: int
+    target: int
+    use: Use
+    offset: int | None = 0  # bytes added to the label; None if they are not a plain number
+
+
+@dataclass
+class Labels:
+    places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
+    functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
+    in_code: set[int] = field(default_factory=set)  # statements at which an instruction follows
+    references: list[Reference] = field(default_factory=list)
+    uses: dict[int, Use] = field(default_factory=dict)
+    targets: dict[int, int] = field(default_factory=dict)  # the label of each direct branch or call
+    debug_only: set[int] = field(default_factory=set)
+    anchors: set[int] = field(default_factory=set)
+
+    def resolve(self, name: str, at: int) -> list[int]:
+        """The statements that `name` can mean at statement `at`; conditionals may give several."""
+        if name == ".":
+            return [at]
+        if not name[0].isdigit():
+            return self.places.get(name, [])
+        if numeric := _NUMERIC.fullmatch(name):
+            places = self.places.get(numeric[1], [])
+            cut = bisect_right(places, at)
+            return places[cut : cut + 1] if numeric[2] == "f" else places[:cut][-1:]
+        return []
+
+
+def read_labels(source: Source, steps: list[Step | None], definitions: Definitions) -> Labels:
+    labels = Labels()
+    _find_labels(source, labels)
+    for index, statement in enumerate(source.statements):
+        step = steps[index]
+        if step is None:
+            if statement.kind in _SILENT or statement.word in _NO_REFERENCES:
+                continue
+            is_code = statement.kind is not Kind.DIRECTIVE
+            use = Use.CODE if is_code else Use.DATA
+        elif step.symbolic:
+            is_direct = step.flow in (Flow.BRANCH, Flow.JUMP, Flow.CALL)
+            use = Use.BRANCH if is_direct else Use.CODE
+        else:
+            continue
+        for reference in _references(definitions.expanded(statement.text), index, use, labels):
+            labels.references.append(reference)
+            if reference.use is Use.BRANCH and reference.offset == 0:
+                labels.targets[index] = reference.target
+            labels.uses[reference.target] = (
+                labels.uses.get(reference.target, Use(0)) | reference.use
+            )
+    for statement in definitions.included:
+        for name in WORD.findall(statement.text) if statement.word not in _NO_REFERENCES else ():
+            labels.uses |= dict.fromkeys(
+                labels.places.get(name, ()) if name[0] > "9" or name[0] == "." else (), Use.DATA
+            )
+    for name, places in labels.places.items():
+        use = labels.uses.get(places[0])
+        if use is None and _DEBUG_LABEL.fullmatch(name):
+            labels.debug_only.update(places)
+        elif use is Use.ANCHOR and name.startswith(".L"):
+            labels.anchors.update(places)
+    return labels
+
+
+_SILENT = (Kind.LABEL, Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.UNWIND, Kind.PREPROCESSOR)
+_NO_REFERENCES = NEUTRAL | _TEXT_DATA | SECTION_WORDS
+
+
+def _find_labels(source: Source, labels: Labels) -> None:
+    declared: set[str] = set()
+    code_follows = False
+    for index in reversed(range(len(source.statements))):
+        statement = source.statements[index]
+        kind, word = statement.kind, statement.word
+        if kind is Kind.INSTRUCTION or kind is Kind.TEMPLATE:
+            code_follows = True
+        elif kind is Kind.LABEL:
+            labels.places.setdefault(statement.text.strip('"'), []).append(index)
+        elif word in _DECLARATIONS:
+            declared.update(WORD.findall(statement.text)[1:])
+        elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
+            code_follows = False
+        if code_follows:
+            labels.in_code.add(index)
+    named = []
+    for name, places in labels.places.items():
+        places.reverse()
+        if not (name.startswith(".L") or name.isdigit()):
+            named += [(place, name) for place in places if place in labels.in_code]
+    named.sort()
+    labels.functions = {
+        place: name for place, name in named if name in declared or place == named[0][0]
+    }
+
+
+_KEEPS_PLACE = re.compile(r"=|\.(set|equ|if|else|endif|reloc|unreq)")
+_BEFORE = re.compile(r"(\w\s*)?([-+])[\s(]*$")
+_AFTER = re.compile(r"[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
+
+
+def _references(text: str, index: int, use: Use, labels: Labels) -> Iterator[Reference]:
+    for match in WORD.finditer(text):
+        name = match[0].removeprefix("$")  # AT&T's mark of an immediate
+        targets = labels.resolve(name, index) if name else []
+        if not targets:
+            continue
+        before = text[max(match.start() - 32, 0) : match.start()]
+        kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
+        offset = _offset(before, text, match.end(), index, labels)
+        for target in targets:
+            yield Reference(index, target, kind, offset)
+
+
+def _offset(before: str, text: str, end: int, index: int, labels: Labels) -> int | None:
+    """What is added to the label that ends at `text[end]`. A difference of labels adds nothing."""
+    sign = _BEFORE.search(before)
+    if sign and sign[2] == "+":
+        return None
+    after = _AFTER.match(text, end)
+    if not after or (sign and sign[1]):
+        return 0
+    operator, parenthesis, operand, more = after.groups()
+    if operator == "-" and operand and labels.resolve(operand, index):
+        return None if more in ("+", "-") else 0
+    if parenthesis or more or not re.fullmatch(r"[1-9]\d{0,8}|0x[\da-fA-F]{1,8}|0", operand):
+        return None
+    return int(operator + operand, 0)

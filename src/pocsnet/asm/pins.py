@@ -1,0 +1,200 @@
+"""Instructions that must stay where they are for reasons that their own effects do not show."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+
+from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.labels import NEUTRAL, Labels, Use
+from pocsnet.asm.probe import Probe
+from pocsnet.asm.source import SECTION_WORDS, Kind, Source
+from pocsnet.asm.step import Step
+from pocsnet.asm.unwind import Rule
+
+Pins = Iterator[tuple[Iterable[int], str]]
+
+_EXCLUSIVE_LOAD = re.compile(r"lda?x[rp][bh]?|lr\.[wd].*")
+_EXCLUSIVE_STORE = re.compile(r"stl?x[rp][bh]?|sc\.[wd].*|clrex")
+_LONGEST_EXCLUSIVE = 64  # instructions; both architectures promise progress only to short ones
+# Instructions that act on the one after them. A lone x86 prefix decodes as "(bad)".
+_PREFIXES = re.compile(r"\(bad\)|movprfx|sti|(c\.)?ntl\..*")
+_NO_BYTES = re.compile(
+    r"=|#.*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|endif|arch\w*|cpu|attribute|ident"
+    r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
+    r"|personality|lsda|restore_state))"
+)
+_FENCES = {"off": "on", "APP": "NO_APP", ".code16": ".code64", ".code16gcc": ".code64"}
+_FENCES |= {".code32": ".code64"}
+_FENCE_REASONS = {"on": "it is fenced off", "NO_APP": "it is inline assembly"}
+# A decoder cannot tell these RISC-V extensions from the floating-point ones.
+_REUSED_ENCODINGS = re.compile(r"z[fdh]inx|zcm[pt]|zce", re.I)
+_DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
+
+
+def find_pins(
+    source: Source, probed: Probe, labels: Labels, rules: Mapping[int, Rule]
+) -> dict[int, str]:
+    """The reason why nothing may cross each pinned statement."""
+    steps = probed.steps
+    pins: dict[int, str] = {}
+    for indices, reason in (
+        (probed.thread_local, "the linker may rewrite thread-local accesses"),
+        *_beside_unknowns(source, steps, labels, rules),
+        *_sequences(source, steps),
+        *_measured_code(source, steps, labels),
+        *_exception_ranges(source, labels),
+        *_fenced(source),
+    ):
+        pins |= {index: reason for index in indices if steps[index]}
+    return pins
+
+
+def _beside_unknowns(
+    source: Source, steps: list[Step | None], labels: Labels, rules: Mapping[int, Rule]
+) -> Pins:
+    """Data, opaque macros and labels in tables may belong to the instruction on either side."""
+    previous: list[int] = []
+    pending = ""
+    code = {one.section for one in source.statements if one.kind is Kind.INSTRUCTION}
+    for index, statement in enumerate(source.statements):
+        if step := steps[index]:
+            if pending:
+                yield [index], pending
+            previous, pending = [] if step.flow else [index], ""
+            continue
+        kind, word = statement.kind, statement.word
+        if kind is Kind.LABEL:
+            taken = labels.uses.get(index, Use(0)) & (Use.CODE | Use.DATA | Use.ANCHOR)
+            if taken and index not in labels.anchors and index not in labels.functions:
+                reason = "the address of its label is taken"
+            else:
+                continue
+        elif kind is Kind.UNWIND and not _NO_BYTES.fullmatch(word):
+            if index not in rules:
+                yield previous, "unwind data describes it"
+            continue
+        elif kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE) or word in NEUTRAL:
+            continue
+        elif word in SECTION_WORDS or _NO_BYTES.fullmatch(word):
+            continue
+        else:
+            reason = "it stands beside data or a statement that is not understood"
+        if statement.section in code:
+            yield previous, reason
+            previous, pending = [], reason
+
+
+def _sequences(source: Source, steps: list[Step | None]) -> Pins:
+    """Runs of instructions that the processor or the linker treats as one."""
+    indices = [index for index, step in enumerate(steps) if step]
+    for place, index in enumerate(indices):
+        step = steps[index]
+        assert step
+        if "tlsdesc" in step.symbolic:
+            yield [index], "the linker may rewrite thread-local accesses"
+        if not step.barrier:
+            continue
+        if _PREFIXES.fullmatch(step.instructions[-1].mnemonic):
+            yield indices[place + 1 : place + 2], "the statement before it is its prefix"
+        if any(_EXCLUSIVE_LOAD.fullmatch(one.mnemonic) for one in step.instructions):
+            run = indices[place : place + _LONGEST_EXCLUSIVE]
+            ends = (
+                k
+                for k, at in enumerate(run)
+                if _EXCLUSIVE_STORE.fullmatch(source.statements[at].word)
+            )
+            yield run[: next(ends, len(run))], "it is inside an exclusive load and store"
+
+
+def _measured_code(source: Source, steps: list[Step | None], labels: Labels) -> Pins:
+    """Code that is reached by arithmetic on addresses, not through a label of its own."""
+    starts = [0, *labels.functions, len(steps)]
+
+    def function(index: int) -> range:
+        place = bisect_right(starts, index)
+        return range(starts[place - 1], starts[place])
+
+    whole: set[range] = set()
+    bases: set[tuple[range, range]] = set()  # (function that takes an address, function it is in)
+    naming = set()
+    for reference in labels.references:
+        origin, target = reference.source, reference.target
+        naming.add(origin)
+        if target not in labels.in_code or reference.use is Use.ANCHOR:
+            continue
+        if origin == target:
+            yield [origin], "it uses its own address"
+        if reference.offset is None or (
+            reference.offset and origin == target and not steps[origin]
+        ):
+            whole.add(function(target))
+        elif reference.offset:
+            yield _span(steps, target, reference.offset), "an offset from a label spans it"
+        elif reference.use is Use.CODE and not labels.uses[target] & Use.DATA:
+            if target not in labels.functions or function(origin) == function(target):
+                bases.add((function(origin), function(target)))
+    for index, step in enumerate(steps):
+        if step and step.symbolic and index not in naming and _is_numeric(step):
+            yield [index], "it uses its own address"
+            if step.flow or len(step.instructions) > 1:
+                whole.add(function(index))
+            else:
+                bases.add((function(index), function(index)))
+    computed = (
+        {function(index) for index, step in enumerate(steps) if step and step.flow is Flow.INDIRECT}
+        if bases
+        else set()
+    )
+    whole |= {home for user, home in bases if user in computed}
+    for span in whole:
+        yield span, "its function computes addresses of instructions"
+
+
+def _is_numeric(step: Step) -> bool:
+    """Whether a pc-relative statement gives its distance as a number rather than by a name."""
+    return not step.relocated and "=" not in step.symbolic
+
+
+def _span(steps: list[Step | None], start: int, offset: int) -> Iterator[int]:
+    # Twice the distance, since another assembler may choose shorter encodings.
+    left = 2 * abs(offset)
+    for index in range(start, len(steps)) if offset > 0 else range(start, -1, -1):
+        yield index
+        if (step := steps[index]) and (offset > 0 or index != start):
+            left -= sum(len(one.code) for one in step.instructions)
+        if left < 0:
+            return
+
+
+def _exception_ranges(source: Source, labels: Labels) -> Pins:
+    """Ranges with a landing pad, which may depend on the registers at any instruction that traps."""
+    fields = [
+        _DIFFERENCE.fullmatch(statement.text)
+        for statement in source.statements
+        if statement.section.startswith(".gcc_except_table") and statement.kind is Kind.DIRECTIVE
+    ]
+    for start, length, pad in zip(fields, fields[1:], fields[2:], strict=False):
+        if start and length and pad and length[2] == start[1]:
+            for first, last in zip(
+                labels.resolve(start[1], 0), labels.resolve(length[1], 0), strict=False
+            ):
+                yield range(first, last), "it is inside an exception range"
+
+
+def _fenced(source: Source) -> Pins:
+    opened: dict[str, int] = {}
+    statements = source.statements
+    for index, statement in enumerate(statements):
+        if statement.word in (".attribute", ".option") and _REUSED_ENCODINGS.search(statement.text):
+            yield range(len(statements)), "its extension reuses the encodings of another"
+        elif statement.kind is Kind.FENCE or statement.kind is Kind.DIRECTIVE:
+            if statement.word in _FENCES:
+                opened.setdefault(_FENCES[statement.word], index)
+            elif statement.word in opened:
+                yield range(opened.pop(statement.word), index), _fence_reason(statement.word)
+    for closer, start in opened.items():
+        yield range(start, len(statements)), _fence_reason(closer)
+
+
+def _fence_reason(closer: str) -> str:
+    return _FENCE_REASONS.get(closer, "it is not 64-bit code")

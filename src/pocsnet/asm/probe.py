@@ -1,0 +1,148 @@
+"""Learning what each statement does, by assembling a copy with labels around every instruction."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocsnet.asm import elf
+from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
+from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
+from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.step import Step, step_of
+
+# Mark i stands where statement i starts and statement i - 1 ends.
+_MARK, _DIGITS = "pocsnet.", 9
+_LEFT_OUT = (Kind.LOCATION, Kind.UNWIND, Kind.DEBUG, Kind.FENCE)
+# The bundled assembler has every extension on, and spells some of them unlike the GNU one.
+_EXTENSION_WORDS = (".arch", ".arch_extension", ".cpu")
+_GOT_LOAD = re.compile(r"@gotpcrel|:got_lo12:|^la\s", re.I)
+_RELOCATED, _WRITABLE, _THREAD_LOCAL = range(3)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """By statement; a statement that was not assembled, or not as one piece, has no step."""
+
+    steps: list[Step | None]
+    thread_local: list[int]  # the statements that name thread-local storage
+
+
+def probe(
+    source: Source,
+    isa: Isa,
+    assembler: Assembler,
+    definitions: Definitions,
+    opaque: Collection[int],
+) -> Probe:
+    statements = source.statements
+    wanted = np.array([statement.kind is Kind.INSTRUCTION for statement in statements], np.bool_)
+    wanted[list(opaque)] = False
+    text = _marked_text(source, wanted.tolist(), keep_extensions=bool(assembler.command))
+    try:
+        result = assemble(text, isa.name, assembler, source.preprocessed)
+    except AssemblyError as error:
+        if not error.line or not statements:
+            raise AssemblyError(f"{source.name}: {error}") from None
+        culprit = statements[min(error.line, len(statements)) - 1]
+        message = f"{source.place(culprit)}: {error}: {culprit.text[:200]}"
+        raise AssemblyError(message, source.line(culprit)) from None
+
+    offsets, sections = _marks(result, len(statements) + 1)
+    found = wanted & (sections[:-1] > 0) & (sections[:-1] == sections[1:])
+    indices = np.flatnonzero(found & (offsets[1:] > offsets[:-1]))
+    starts, stops = offsets[indices], offsets[indices + 1]
+    counts = _count_relocations(result, starts, stops)
+
+    steps: list[Step | None] = [None] * len(statements)
+    known: dict[object, Step] = {}
+    for index, start, stop, relocated, writable in zip(
+        indices.tolist(),
+        starts.tolist(),
+        stops.tolist(),
+        counts[_RELOCATED].tolist(),
+        counts[_WRITABLE].tolist(),
+        strict=True,
+    ):
+        code = result.data[start:stop]
+        step = None if relocated else known.get(code)
+        if step is None:
+            instructions = isa.decode(code)
+            if relocated or any(one.pc_relative or one.target is not None for one in instructions):
+                text = statements[index].text
+                constant = bool(relocated) and (
+                    not writable or bool(_GOT_LOAD.search(definitions.expanded(text)))
+                )
+                read_only = constant and _loads_only_its_symbol(instructions, isa, text)
+                step = step_of(instructions, " ".join(text.split()), bool(relocated), read_only)
+            else:
+                step = known[code] = step_of(instructions)
+        steps[index] = step
+    return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist())
+
+
+def _marked_text(source: Source, wanted: list[bool], keep_extensions: bool) -> str:
+    """One line for each statement, so that the assembler's line numbers index the statements."""
+    lines = []
+    for index, statement in enumerate(source.statements):
+        kind, text, word = statement.kind, statement.text, statement.word
+        if wanted[index]:
+            text = f"{text}; {_MARK}{index + 1:0{_DIGITS}}:"
+            if not (index and wanted[index - 1]):
+                text = f"{_MARK}{index:0{_DIGITS}}: {text}"
+        elif kind is Kind.LABEL:
+            text += ":"
+        elif kind in _LEFT_OUT or (word in _EXTENSION_WORDS and not keep_extensions):
+            text = ""
+        elif word[:1] == ".":
+            text = word + text[len(word) :]
+        if kind is Kind.TEMPLATE and source.text[statement.stop - 1] == ";":
+            text += ";"  # inside a C macro's arguments a line break is only a space
+        lines.append(text)
+    return "\n".join(lines) + "\n"
+
+
+def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offset in the file and the section of each mark; section 0 if it was not assembled."""
+    width = len(_MARK) + _DIGITS
+    data = np.frombuffer(result.data + bytes(width), np.uint8)
+    windows = np.lib.stride_tricks.sliding_window_view(data, width)
+    names = windows[result.symbol_names + result.symbols["name"].astype(np.int64)]
+    ours = (names[:, : len(_MARK)] == np.frombuffer(_MARK.encode(), np.uint8)).all(axis=1)
+    numbers = (names[ours, len(_MARK) :] - ord("0")) @ 10 ** np.arange(_DIGITS)[::-1]
+    offsets, sections = np.zeros((2, count), np.int64)
+    sections[numbers] = homes = result.symbol_sections[ours]
+    offsets[numbers] = result.symbols["value"][ours] + result.sections["offset"][homes]
+    return offsets, sections
+
+
+def _count_relocations(result: elf.Object, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """For each range of the file: its relocations, those to writable data, and those to TLS."""
+    offsets, symbols = result.relocations()
+    homes = result.symbol_sections[symbols]
+    constant = np.array(
+        [name.startswith((b".rodata", b".srodata")) for name in result.section_names]
+    )
+    info = result.symbols["info"][symbols]
+    is_local = info >> 4 == 0  # the linker may bind any other name to writable data elsewhere
+    thread_local = (info & 15 == elf.THREAD_LOCAL_SYMBOL) | (
+        result.sections["flags"][homes] & elf.THREAD_LOCAL_SECTION != 0
+    )
+    kinds = np.stack([np.ones(len(offsets), np.bool_), ~(constant[homes] & is_local), thread_local])
+    totals = np.pad(kinds.cumsum(axis=1), ((0, 0), (1, 0)))
+    return totals[:, offsets.searchsorted(stops)] - totals[:, offsets.searchsorted(starts)]
+
+
+def _loads_only_its_symbol(instructions: tuple[Instruction, ...], isa: Isa, text: str) -> bool:
+    """Whether the statement's only access is a load whose address is the relocated field."""
+    *address, load = instructions
+    if len(load.accesses) != 1 or load.accesses[0].stores or load.accesses[0].index != NO_UNIT:
+        return False
+    if address:  # a RISC-V pseudo-instruction: auipc, then the load through its result
+        upper = address[0]
+        plain = len(address) == 1 and upper.mnemonic == "auipc" and "%" not in text
+        return plain and upper.writes == 1 << load.accesses[0].base
+    # On x86 the symbol may be an immediate, or a displacement from any pointer.
+    return load.pc_relative or isa.name != "x86_64"

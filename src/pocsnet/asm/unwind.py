@@ -1,0 +1,121 @@
+"""Call frame directives: what they say, and where they go in a reordered block."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pocsnet.asm.isa.instruction import NO_UNIT, Isa
+from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.step import Step
+
+
+class Says(Enum):
+    FRAME = auto()  # the frame's address, as the stack or frame pointer plus an offset
+    SAVED = auto()  # that a register is saved in the frame
+    RESTORED = auto()  # that a register holds its caller's value
+    REMEMBER = auto()  # nothing; it takes a copy of the rules so far
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    says: Says
+    units: int  # the register; for the frame, its base register before and after
+
+
+_WORDS = {
+    ".cfi_def_cfa": Says.FRAME,
+    ".cfi_def_cfa_register": Says.FRAME,
+    ".cfi_def_cfa_offset": Says.FRAME,
+    ".cfi_adjust_cfa_offset": Says.FRAME,
+    ".cfi_offset": Says.SAVED,
+    ".cfi_restore": Says.RESTORED,
+    ".cfi_remember_state": Says.REMEMBER,
+}
+_ALIASES = {
+    "aarch64": {"wsp": "sp", "fp": "x29", "lr": "x30"}
+    | {f"w{number}": f"x{number}" for number in range(31)}
+    | {f"{size}{number}": f"v{number}" for size in "bhsdq" for number in range(32)},
+    "riscv64": {"fp": "s0"},
+}
+
+
+def read_rules(source: Source, isa: Isa) -> dict[int, Rule]:
+    """The directives that are understood well enough to move, by statement."""
+    rules = {}
+    usual = (isa.stack_pointer, isa.frame_pointer)
+    base, remembered = isa.stack_pointer, []  # the register from which the frame is found
+    for index, statement in enumerate(source.statements):
+        if statement.kind is not Kind.UNWIND:
+            continue
+        word, old_base = statement.word, base
+        says = _WORDS.get(word)
+        operand = statement.text[len(word) :].split(",")[0].strip().lower()
+        unit = _unit(operand, isa) if says else NO_UNIT
+        if word in (".cfi_def_cfa", ".cfi_def_cfa_register"):
+            base = unit
+        elif word == ".cfi_escape" and re.fullmatch(r"0x0*(c|d|f|12)|1[2358]", operand):
+            base = NO_UNIT  # DW_CFA_def_cfa and its kin, spelled in bytes
+        elif word == ".cfi_remember_state":
+            remembered.append(base)
+        elif word == ".cfi_restore_state":
+            base = remembered.pop() if remembered else NO_UNIT
+        elif word == ".cfi_startproc":
+            base = isa.stack_pointer
+        if not says or base not in usual or old_base not in usual:
+            continue
+        if says is Says.FRAME:
+            rules[index] = Rule(says, 1 << base | 1 << old_base)
+        elif says is Says.REMEMBER:
+            rules[index] = Rule(says, 0)
+        elif unit != NO_UNIT and statement.text.count(",") == (says is Says.SAVED):
+            rules[index] = Rule(says, 1 << unit)
+    return rules
+
+
+def _unit(operand: str, isa: Isa) -> int:
+    if operand.isdecimal():
+        return isa.dwarf[int(operand)] if int(operand) < len(isa.dwarf) else NO_UNIT
+    name = operand.removeprefix("%")
+    name = _ALIASES.get(isa.name, {}).get(name, name)
+    return isa.units.index(name) if name in isa.units else NO_UNIT
+
+
+def stores(step: Step) -> bool:
+    return any(access.stores for one in step.instructions for access in one.accesses)
+
+
+def makes_true(step: Step, rule: Rule) -> bool:
+    """Whether `rule` can describe the effect of `step`, and so must come after it."""
+    if rule.says is Says.SAVED:
+        return bool(step.reads & rule.units) and stores(step)
+    return bool(step.writes & rule.units)
+
+
+def _outdates(step: Step, rule: Rule, isa: Isa) -> bool:
+    """Whether the rule that `rule` replaces can be false after `step`."""
+    if rule.says is Says.SAVED:
+        return bool(step.writes & rule.units)
+    if rule.says is Says.RESTORED:
+        return bool(step.writes >> isa.stack_pointer & 1) or stores(step)
+    return rule.says is Says.FRAME
+
+
+def place_rules(
+    steps: Sequence[Step], rules: Sequence[tuple[int, Rule]], order: Sequence[int], isa: Isa
+) -> list[int]:
+    """How many steps precede each directive once the block is in `order`.
+
+    `rules` gives that number for the input. A directive goes after whatever makes it true, and
+    before whatever makes its predecessor false. The register and memory dependences keep that
+    window open, so unwind data adds no edges, and -g does not change the schedule.
+    """
+    position = {step: place for place, step in enumerate(order)}
+    places: list[int] = []
+    for before, rule in rules:
+        causes = [j for j in range(before) if makes_true(steps[j], rule)]
+        earliest = max((position[j] + 1 for j in causes), default=0)
+        later = (j for j in order[earliest:] if _outdates(steps[j], rule, isa))
+        latest = next((position[j] for j in later), len(order))
+        places.append(min(max([earliest, *places]), latest))
+    return places

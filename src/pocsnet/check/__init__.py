@@ -1,0 +1,1 @@
+"""The equivalence checker. It knows nothing of dependency graphs or of how an order was found."""

@@ -1,0 +1,126 @@
+"""Comparing two versions of a program, block by block."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+
+from pocsnet.asm.blocks import Block
+from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.program import Program
+from pocsnet.asm.source import Kind, Statement
+from pocsnet.asm.step import Step
+from pocsnet.check.memory import first_unsafe_swap
+from pocsnet.check.unwinding import first_wrong_rule
+from pocsnet.check.values import Table, execute
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Something that could not be proved harmless."""
+
+    block: int | None  # None if the two files are not even laid out alike
+    message: str
+
+
+def differences(
+    before: Program, after: Program, memory: Memory, errata: Collection[str] = ()
+) -> list[Difference]:
+    """Empty if `after` is proved to do what `before` does."""
+    found = []
+    for old, new in zip_longest(_outline(before), _outline(after)):
+        if isinstance(old, int) and isinstance(new, int):
+            if message := _compare_blocks(before, after, old, memory, errata):
+                found.append(Difference(old, message))
+        elif not (isinstance(old, Statement) and isinstance(new, Statement) and _same(old, new)):
+            message = f"{_describe(after, new)} does not match {_describe(before, old)}"
+            return [*found, Difference(None, message)]
+    return found
+
+
+def _outline(program: Program) -> Iterator[Statement | int]:
+    """The numbers of the blocks and all statements between them, but for debug data."""
+    statements, done = program.source.statements, 0
+    bounds = [(block.first, block.stop) for block in program.blocks]
+    for number, (first, stop) in enumerate([*bounds, (len(statements), 0)]):
+        for index in range(done, first):
+            is_debug = statements[index].kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
+            if not (is_debug or index in program.labels.debug_only):
+                yield statements[index]
+        if stop:
+            yield number
+        done = stop
+
+
+def _same(old: Statement, new: Statement) -> bool:
+    if old.kind is not new.kind or '"' in old.text or "'" in old.text:
+        return (old.kind, old.text) == (new.kind, new.text)
+    return old.text.split() == new.text.split()
+
+
+def _describe(program: Program, item: Statement | int | None) -> str:
+    if item is None:
+        return f"the end of {program.source.name}"
+    if isinstance(item, int):
+        item = program.source.statements[program.blocks[item].indices[0]]
+    return f"{program.source.place(item)}: `{' '.join(item.text.split())}`"
+
+
+def _compare_blocks(
+    before: Program, after: Program, number: int, memory: Memory, errata: Collection[str]
+) -> str | None:
+    old, new = before.blocks[number], after.blocks[number]
+
+    def at(program: Program, block: Block, place: int) -> str:
+        return _describe(program, program.source.statements[block.indices[place]])
+
+    order = list(range(len(old.steps)))
+    if [step.identity for step in old.steps] != [step.identity for step in new.steps]:
+        table: Table = {}
+        old_run, new_run = (execute(one.steps, old.pins, before.isa, table) for one in (old, new))
+        places = {operation: place for place, operation in enumerate(old_run.operations)}
+        order = [places.get(operation, -1) for operation in new_run.operations]
+        if -1 in order:
+            culprit = at(after, new, order.index(-1))
+            return f"{culprit} is new, sees other values, or crossed a statement that must stay put"
+        if len(order) < len(old.steps):
+            return f"{at(before, old, min(set(places.values()) - set(order)))} is missing"
+        for unit, value in old_run.registers.items():
+            if new_run.registers[unit] != value:
+                return f"{at(after, new, -1)} leaves another value in {before.isa.units[unit]}"
+        if swap := first_unsafe_swap(old.steps, order, before.isa, memory):
+            first, second = (at(before, old, place) for place in swap)
+            return f"{first} and {second} may not swap under --memory {memory}"
+    if _anchors(before, old, range(len(order))) != _anchors(after, new, order):
+        return f"{at(after, new, 0)} starts a block in which a label has left its instruction"
+    if (old.rules or new.rules) and (rule := first_wrong_rule(before, old, after, new, order)):
+        return f"{at(after, new, 0)} starts a block in which `{rule}` is out of place"
+    if ERRATUM_835769 in errata and _erratum_pairs(after, number) - _erratum_pairs(before, number):
+        return f"{at(after, new, 0)} starts a block that now triggers erratum {ERRATUM_835769}"
+    return None
+
+
+def _anchors(program: Program, block: Block, order: range | list[int]) -> dict[str, int]:
+    """The step, by its old position, that each %pcrel_hi label names."""
+    if not program.labels.anchors:
+        return {}
+    return {
+        program.source.statements[index].text: step
+        for step, (start, stop) in zip(order, pairwise([block.first, *block.indices]), strict=True)
+        for index in range(start, stop)
+        if index in program.labels.anchors
+    }
+
+
+def _erratum_pairs(program: Program, number: int) -> set[tuple[bytes | str, bytes | str]]:
+    """Memory accesses directly followed by a 64-bit multiply-accumulate, at the edges too."""
+    steps: list[Step] = [
+        *(block.steps[-1] for block in program.blocks[max(number - 1, 0) : number]),
+        *program.blocks[number].steps,
+        *(block.steps[0] for block in program.blocks[number + 1 : number + 2]),
+    ]
+    return {
+        (first.identity, second.identity)
+        for first, second in pairwise(steps)
+        if first.instructions[-1].accesses and is_wide_accumulate(second)
+    }

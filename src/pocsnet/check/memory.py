@@ -1,0 +1,95 @@
+"""Proof that the memory accesses which changed places could not have told the difference."""
+
+from bisect import insort
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa.instruction import NO_UNIT, Isa
+from pocsnet.asm.step import Step, units_in
+
+Objects = frozenset[int] | None  # the entry registers that a pointer comes from; None for any
+
+
+class Pointer(NamedTuple):
+    symbol: Hashable
+    constant: int
+    objects: Objects
+
+
+class Touch(NamedTuple):
+    address: Pointer
+    size: int  # 0 if unknown
+    stores: bool
+
+
+def first_unsafe_swap(
+    steps: Sequence[Step], order: Sequence[int], isa: Isa, memory: Memory
+) -> tuple[int, int] | None:
+    """Two steps whose accesses `order` swaps against the rule, if there are any."""
+    touches = None
+    seen: list[int] = []
+    for step in (step for step in order if steps[step].touches_memory):
+        for overtaker in reversed(seen):
+            if overtaker < step:
+                break
+            touches = touches or _touches(steps, isa)
+            pairs = ((one, other) for one in touches[step] for other in touches[overtaker])
+            if memory is Memory.ORDERED or not all(_commute(*pair, memory) for pair in pairs):
+                return step, overtaker
+        insort(seen, step)
+    return None
+
+
+def _commute(one: Touch, other: Touch, memory: Memory) -> bool:
+    if not (one.stores or other.stores):
+        return True
+    if not (one.size and other.size):
+        return False
+    left, right = one.address, other.address
+    if left.symbol == right.symbol:
+        return one.size <= (right.constant - left.constant) % 2**64 <= 2**64 - other.size
+    if memory is not Memory.NOALIAS or left.objects is None or right.objects is None:
+        return False
+    return left.objects.isdisjoint(right.objects)
+
+
+def _merged(pointers: Sequence[Pointer]) -> Objects:
+    known = [pointer.objects for pointer in pointers if pointer.objects is not None]
+    return frozenset().union(*known) if pointers and len(known) == len(pointers) else None
+
+
+def _touches(steps: Sequence[Step], isa: Isa) -> list[list[Touch]]:
+    state = {
+        unit: Pointer(
+            unit, 0, frozenset({isa.stack_pointer if unit == isa.frame_pointer else unit})
+        )
+        for unit in range(len(isa.units))
+    }
+    touches: list[list[Touch]] = []
+    for step in steps:
+        touches.append([])
+        for instruction in step.instructions:
+            for access in instruction.accesses:
+                touch = Touch(Pointer(None, 0, None), 0, access.stores)
+                if access.base != NO_UNIT and not step.symbolic:
+                    parts = [state[unit] for unit in (access.base, access.index) if unit != NO_UNIT]
+                    symbol = (
+                        parts[0].symbol,
+                        *(parts[1:] and (parts[1], access.scale, access.extend)),
+                    )
+                    address = Pointer(symbol, parts[0].constant + access.offset, _merged(parts))
+                    touch = Touch(address, access.size, access.stores)
+                touches[-1].append(touch)
+            is_computed = not (step.symbolic or instruction.accesses or instruction.pc_relative)
+            inputs = [state[unit] for unit in units_in(instruction.reads)] if is_computed else []
+            moved = {
+                result: state[source]._replace(constant=state[source].constant + constant)
+                for result, source, constant in instruction.moves
+                if not step.symbolic
+            }
+            for unit in units_in(instruction.writes):
+                state[unit] = moved.get(unit) or Pointer(object(), 0, _merged(inputs))
+        if step.barrier:
+            state = {unit: Pointer(object(), 0, None) for unit in state}
+    return touches

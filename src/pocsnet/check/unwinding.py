@@ -1,0 +1,60 @@
+"""Proof that unwind data is right at every instruction at which it was right before."""
+
+from collections.abc import Sequence
+
+from pocsnet.asm.blocks import Block
+from pocsnet.asm.program import Program
+from pocsnet.asm.unwind import Rule, Says, stores
+
+
+def _sequences(program: Program, block: Block) -> dict[object, list[tuple[str, int, Rule]]]:
+    """The directives about each register, and about the frame, in order."""
+    groups: dict[object, list[tuple[str, int, Rule]]] = {}
+    copies = 0  # what .cfi_remember_state copies depends on which directives precede it
+    for before, index in block.rules:
+        rule = program.rules[index]
+        copies += rule.says is Says.REMEMBER
+        text = "".join(program.source.statements[index].text.split())
+        subject = None if rule.says is Says.FRAME else rule.units
+        groups.setdefault((copies, subject), []).append((text, before, rule))
+    return groups
+
+
+def first_wrong_rule(
+    old_program: Program, old: Block, new_program: Program, new: Block, order: Sequence[int]
+) -> str | None:
+    """A directive that is out of place, if there is one; `order` lists the old steps anew."""
+    isa, steps = old_program.isa, old.steps
+    was, now = _sequences(old_program, old), _sequences(new_program, new)
+    for group in was.keys() | now.keys():
+        earlier, later = was.get(group, []), now.get(group, [])
+        if [one[0] for one in earlier] != [one[0] for one in later]:
+            return (earlier or later)[0][0]
+        for (text, old_count, rule), (_, new_count, _) in zip(earlier, later, strict=True):
+            past = set(order[:new_count])
+            # Steps that the directive now anticipates, and steps that it now lags behind.
+            early = [steps[step] for step in range(old_count) if step not in past]
+            late = [steps[step] for step in past if step >= old_count]
+            if rule.says is Says.FRAME:
+                frame = rule.units
+                wrong = any(step.writes & frame for step in early + late) or _lag(
+                    [steps[step].writes & frame for step in order[:new_count]]
+                ) > _lag([step.writes & frame for step in steps[:old_count]])
+            elif rule.says is Says.SAVED:
+                wrong = any(step.reads & rule.units and stores(step) for step in early) or any(
+                    step.writes & rule.units for step in late
+                )
+            elif rule.says is Says.RESTORED:
+                wrong = any(step.writes & rule.units for step in early) or any(
+                    step.writes >> isa.stack_pointer & 1 or stores(step) for step in late
+                )
+            else:
+                wrong = False
+            if wrong:
+                return text
+    return None
+
+
+def _lag(changes: Sequence[int]) -> int:
+    """How many steps have run since the last one that changed the frame."""
+    return next((lag for lag, change in enumerate(reversed(changes)) if change), 0)

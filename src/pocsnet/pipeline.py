@@ -1,0 +1,143 @@
+"""The stages, in order: text, effects, graphs, orders, text, check."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import partial
+
+from pocsnet.asm.assembler import AssemblyError
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.graph import Graph
+from pocsnet.asm.program import Program
+from pocsnet.asm.rewrite import rewrite
+from pocsnet.check.equivalence import differences
+from pocsnet.cpu import Cpu
+from pocsnet.options import Options
+from pocsnet.ordering import order_blocks
+
+# Blocks are ordered in batches of about this many instructions, which bounds the memory in use.
+# The cuts depend on the input alone, so the result does not depend on the number of threads.
+BATCH = 8192
+
+
+class Verdict(StrEnum):
+    CHANGED = "changed"
+    ONE_ORDER = "have one valid order"
+    OPTIMAL = "are optimal already"
+    NO_GAIN = "had no faster order found"
+    UNPROVED = "could not be proved equivalent"
+
+
+@dataclass(frozen=True, slots=True)
+class BlockResult:
+    """Cycles are simulated: one pass of a straight block, one iteration of a loop."""
+
+    verdict: Verdict
+    order: Sequence[int]  # the step at each position
+    before: float
+    after: float
+    bound: float
+    untimed: int
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    program: Program
+    cpu: Cpu
+    options: Options
+    blocks: Mapping[int, BlockResult]  # by number in `program.blocks`; only the chosen functions
+    text: str
+
+
+def schedule_program(
+    program: Program,
+    cpu: Cpu,
+    options: Options,
+    threads: int = 1,
+    advance: Callable[[float], None] = lambda share: None,
+) -> Scheduled:
+    """Reorder each block that gets faster for it; `advance` is told each share that is done."""
+    results: dict[int, BlockResult] = {}
+    order = partial(_order_batch, program, cpu, options)
+    batches = list(_batches(program, options.functions))
+    with ThreadPoolExecutor(threads) as pool:
+        for batch in pool.map(order, batches) if threads > 1 else map(order, batches):
+            results |= batch
+            advance(len(batch) / len(program.blocks))
+    return _checked(Scheduled(program, cpu, options, results, program.source.text))
+
+
+def _batches(program: Program, functions: Sequence[str]) -> Iterator[range]:
+    """Runs of chosen blocks, cut between functions unless one function is very long."""
+    start = size = 0
+    blocks = program.blocks
+    for number, block in enumerate(blocks):
+        if functions and block.function not in functions:
+            start = number + 1
+            continue
+        size += len(block.steps)
+        is_last = number + 1 == len(blocks)
+        ends_function = is_last or blocks[number + 1].function != block.function
+        if is_last or size >= 4 * BATCH or (ends_function and (functions or size >= BATCH)):
+            yield range(start, number + 1)
+            start, size = number + 1, 0
+
+
+def _order_batch(
+    program: Program, cpu: Cpu, options: Options, numbers: range
+) -> dict[int, BlockResult]:
+    graphs, job_starts = [], []
+    for number in numbers:
+        graph, starts = block_graph(program, number, options.memory, cpu.fusions, cpu.errata)
+        inside = tuple(offset for offset in graph.successors if number + offset in numbers)
+        graphs.append(graph if inside == graph.successors else replace(graph, successors=inside))
+        job_starts.append(starts)
+    outcomes = order_blocks(
+        graphs,
+        cpu,
+        scheduler=options.scheduler,
+        effort=options.effort,
+        model=options.model,
+        seed=options.seed,
+    )
+    results = {}
+    for number, graph, starts, outcome in zip(numbers, graphs, job_starts, outcomes, strict=True):
+        order: Sequence[int] = range(starts[-1])
+        if outcome.after < outcome.before:
+            verdict = Verdict.CHANGED
+            order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
+        elif _is_chain(graph):
+            verdict = Verdict.ONE_ORDER
+        else:
+            verdict = Verdict.OPTIMAL if outcome.before <= outcome.bound else Verdict.NO_GAIN
+        results[number] = BlockResult(
+            verdict, order, outcome.before, outcome.after, outcome.bound, outcome.untimed
+        )
+    return results
+
+
+def _is_chain(graph: Graph) -> bool:
+    return sum(edge.before + 1 == edge.after for edge in graph.edges) == len(graph.jobs) - 1
+
+
+def _checked(proposal: Scheduled) -> Scheduled:
+    """Write the text, and take back every change that the checker does not accept."""
+    program, results = proposal.program, dict(proposal.blocks)
+    while orders := {n: one.order for n, one in results.items() if one.verdict is Verdict.CHANGED}:
+        text = rewrite(program, orders)
+        try:
+            after = program.reread(text)
+        except AssemblyError:
+            refused = set(orders)
+        else:
+            found = differences(program, after, proposal.options.memory, proposal.cpu.errata)
+            if not found:
+                return replace(proposal, blocks=results, text=text)
+            refused = {one.block for one in found} & orders.keys() or set(orders)
+        for number in refused:
+            old = results[number]
+            results[number] = replace(
+                old, verdict=Verdict.UNPROVED, order=range(len(old.order)), after=old.before
+            )
+    return replace(proposal, blocks=results)
