@@ -1,0 +1,12 @@
+"""The CUDA backend: fused Triton kernels behind `pocsnet.layers.backend.Backend`."""
+
+import torch
+
+from pocsnet.layers.gpu.order import order_backward, order_forward, order_memo_size
+
+__all__ = ["order_backward", "order_forward", "order_memo_size", "working_dtype"]
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The caller's own. Kernels that need float64 widen in registers."""
+    return dtype

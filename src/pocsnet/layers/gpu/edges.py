@@ -1,0 +1,87 @@
+"""The pass over the edges that both geometries share, a colour class at a time."""
+
+import triton
+import triton.language as tl
+
+from pocsnet.layers.gpu.tiles import class_count, edges_of
+from pocsnet.projection import edges
+
+LEAST_GIVE = tl.constexpr(edges.LEAST_GIVE)
+
+
+@triton.jit
+def _load_class(memo: tl.tensor, index: tl.tensor, N: tl.constexpr) -> tuple:
+    link = tl.load(edges_of(memo, N) + index * N + tl.arange(0, N)).to(tl.int32)
+    return tl.maximum(tl.abs(link) - 1, 0), tl.maximum(tl.minimum(link, 1), -1)
+
+
+@triton.jit
+def _shortfall(position: tl.tensor, partner: tl.tensor, side: tl.tensor) -> tl.tensor:
+    shortfall = 1 - side * (position - tl.gather(position, partner, 0))
+    return tl.where(side != 0, tl.maximum(shortfall, 0.0), 0.0)
+
+
+@triton.jit
+def _joint_give(give: tl.tensor, partner: tl.tensor) -> tl.tensor:
+    return tl.maximum(give + tl.gather(give, partner, 0), LEAST_GIVE)
+
+
+@triton.jit
+def push_apart(
+    memo: tl.tensor, mean: tl.tensor, give: tl.tensor, steps: tl.tensor, N: tl.constexpr
+) -> tl.tensor:
+    """The push on each job. Each class's steps are written to `steps`, unless that is None."""
+    push = tl.zeros_like(mean)
+    count = class_count(memo)
+    index = 0
+    while index < count:
+        partner, side = _load_class(memo, index, N)
+        step = _shortfall(mean + give * push, partner, side) / _joint_give(give, partner)
+        if steps is not None:
+            tl.store(steps + index * N + tl.arange(0, N), step)
+        push += side * step
+        index += 1
+    return push
+
+
+@triton.jit
+def push_apart_backward(
+    memo: tl.tensor,
+    mean: tl.tensor,
+    give: tl.tensor,
+    grad_push: tl.tensor,
+    steps: tl.tensor,
+    N: tl.constexpr,
+) -> tuple:
+    """The gradients of `mean` and `give`. The steps are found again, with `steps` as scratch."""
+    tl.debug_barrier()
+    push = push_apart(memo, mean, give, steps, N)
+    tl.debug_barrier()
+    grad_mean = tl.zeros_like(mean)
+    grad_give = tl.zeros_like(mean)
+    index = class_count(memo) - 1
+    while index >= 0:
+        partner, side = _load_class(memo, index, N)
+        step = tl.load(steps + index * N + tl.arange(0, N))
+        grad_step = side * (grad_push - tl.gather(grad_push, partner, 0))
+        grad_shortfall = tl.where(step > 0, grad_step / _joint_give(give, partner), 0.0)
+        grad_position = -side * grad_shortfall
+        grad_mean += grad_position
+        # With the push after this step, the product also covers `give` as the step's divisor.
+        grad_give += grad_position * push
+        grad_push += grad_position * give
+        push -= side * step
+        index -= 1
+    return grad_mean, grad_give
+
+
+@triton.jit
+def worst_shortfall(memo: tl.tensor, mean: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    worst = tl.zeros_like(mean)
+    count = class_count(memo)
+    index = 0
+    while index < count:
+        partner, side = _load_class(memo, index, N)
+        worst = tl.maximum(worst, _shortfall(mean, partner, side))
+        index += 1
+    return tl.max(worst)

@@ -1,0 +1,141 @@
+"""`reference.euclidean_sweeps` with P in registers throughout.
+
+The sweeps are piecewise linear, so backward needs only to know the piece: one bit per entry and
+sweep for the clamp, and the expected positions for the edges. Forward runs in float64, because in
+float32 an entry near zero lands on the wrong side often enough to change a sample's gradient.
+"""
+
+import triton
+import triton.language as tl
+
+from pocsnet.layers.gpu import tiles
+from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
+from pocsnet.layers.gpu.edges import push_apart, push_apart_backward, worst_shortfall
+
+WORD = tl.constexpr(32)
+
+
+def tape_size(block: int, iterations: int) -> int:
+    return iterations * block * (2 + triton.cdiv(block, WORD.value))
+
+
+@triton.jit
+def _means(memo: tl.tensor, sweep: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    return tiles.tape_of(memo, N).to(tl.pointer_type(tl.float64)) + sweep * N + tl.arange(0, N)
+
+
+@triton.jit
+def _words(memo: tl.tensor, sweep: tl.tensor, iterations: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    """Where a sweep's clamp is kept, as [word, job]: bit k of word w is position k * words + w."""
+    WORDS: tl.constexpr = (N + WORD - 1) // WORD
+    start = tiles.tape_of(memo, N).to(tl.pointer_type(tl.int32)) + (2 * iterations) * N
+    return start + (sweep * WORDS + tl.arange(0, WORDS)[:, None]) * N + tl.arange(0, N)[None, :]
+
+
+@triton.jit
+def _store_bits(words: tl.tensor, mask: tl.tensor, N: tl.constexpr) -> None:
+    WORDS: tl.constexpr = words.shape[0]
+    bits = mask.to(tl.int32) << (tl.arange(0, N)[:, None] // WORDS)
+    tl.store(words, tl.sum(tl.reshape(bits, (N // WORDS, WORDS, N)), 0))
+
+
+@triton.jit
+def _load_bits(words: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    WORDS: tl.constexpr = words.shape[0]
+    bits = tl.reshape(tl.broadcast_to(tl.load(words)[None, :, :], (N // WORDS, WORDS, N)), (N, N))
+    return (bits >> (tl.arange(0, N)[:, None] // WORDS)) & 1 != 0
+
+
+@triton.jit
+def _geometry(allowed: tl.tensor, N: tl.constexpr) -> tuple:
+    """Each row's and column's share per entry, and each column's centre and give."""
+    position = tl.arange(0, N)[:, None]
+    count = allowed.to(tl.int32)
+    row_share = 1 / tl.maximum(tl.sum(count, 1), 1).to(tl.float64)
+    column_share = 1 / tl.maximum(tl.sum(count, 0), 1).to(tl.float64)
+    moment = tl.sum(count * position, 0).to(tl.float64)
+    centre = moment * column_share
+    give = tl.sum(count * position * position, 0).to(tl.float64) - moment * centre
+    return row_share, column_share, centre, give
+
+
+@triton.jit(do_not_specialize=["lengths_step", "n", "iterations", "log"])
+def forward(
+    scores: tl.tensor,
+    lengths: tl.tensor,
+    lengths_step: tl.tensor,
+    value: tl.tensor,
+    info: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    n: tl.tensor,
+    iterations: tl.tensor,
+    log: tl.tensor,
+    ORDERED: tl.constexpr,
+    N: tl.constexpr,
+) -> None:
+    memo += sample_index() * memo_size
+    tile, real, status = tiles.load_scores(scores, memo, lengths, lengths_step, n, ORDERED, N)
+    allowed = tile > -INF
+    row_share, column_share, centre, give = _geometry(allowed, N)
+    position = tiles.positions(tl.float64, N)
+    plan = tl.where(allowed, tile, 0.0).to(tl.float64)
+    sweep = 0
+    while sweep < iterations:
+        plan = tl.where(allowed, plan + (row_share * (1 - tl.sum(plan, 1)))[:, None], 0.0)
+        shift = column_share * (1 - tl.sum(plan, 0))
+        if ORDERED:
+            mean = tl.sum(plan * position, 0) + shift * centre / column_share
+            tl.store(_means(memo, sweep, N), mean)
+            push = push_apart(memo, mean, give, None, N)
+            plan += push[None, :] * position
+            shift -= push * centre
+        plan += shift[None, :]
+        kept = allowed & (plan > 0)
+        _store_bits(_words(memo, sweep, iterations, N), kept, N)
+        plan = tl.where(kept, plan, 0.0)
+        sweep += 1
+    residual = tiles.marginal_error(plan, real)
+    if ORDERED:
+        residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
+    tiles.store_matrix(value, or_nan(plan.to(tile.dtype), status), n, N)
+    report(info, status, or_nan(residual, status), iterations)
+
+
+@triton.jit(do_not_specialize=["n", "iterations", "log"])
+def backward(
+    grad_value: tl.tensor,
+    grad_scores: tl.tensor,
+    scratch: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    n: tl.tensor,
+    iterations: tl.tensor,
+    log: tl.tensor,
+    ORDERED: tl.constexpr,
+    N: tl.constexpr,
+) -> None:
+    memo += sample_index() * memo_size
+    scratch += sample_index() * N * N
+    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch + tiles.square(N))
+    dtype: tl.constexpr = grad.dtype
+    allowed = tl.load(tiles.state_of(memo, N)) > -INF
+    row_share, column_share, centre, give = _geometry(allowed, N)
+    position = tiles.positions(dtype, N)
+    sweep = iterations - 1
+    while sweep >= 0:
+        grad = tl.where(_load_bits(_words(memo, sweep, iterations, N), N), grad, 0.0)
+        if ORDERED:
+            normal = position - centre.to(dtype)[None, :]
+            grad_push = tl.sum(grad * normal, 0).to(tl.float64)
+            mean = tl.load(_means(memo, sweep, N))
+            grad_mean, _ = push_apart_backward(memo, mean, give, grad_push, scratch, N)
+            shift = column_share.to(dtype) * tl.sum(grad, 0)
+            grad += grad_mean.to(dtype)[None, :] * normal
+        else:
+            shift = column_share.to(dtype) * tl.sum(grad, 0)
+        grad = tl.where(allowed, grad - shift[None, :], 0.0)
+        grad -= (row_share.to(dtype) * tl.sum(grad, 1))[:, None]
+        sweep -= 1
+    grad = tl.where(allowed & (tiles.load_status(memo) == OK), grad, 0.0)
+    tiles.store_matrix(grad_scores, grad, n, N)

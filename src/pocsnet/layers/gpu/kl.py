@@ -1,0 +1,140 @@
+"""`reference.kl_sweeps` with log P in registers throughout.
+
+A sweep adds only vectors to log P. Forward keeps those, and backward subtracts them again, so it
+walks back through every matrix without having stored one.
+"""
+
+import triton
+import triton.language as tl
+
+from pocsnet.layers.gpu import tiles
+from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
+from pocsnet.layers.gpu.edges import LEAST_GIVE, push_apart, push_apart_backward, worst_shortfall
+
+# The vectors that one sweep leaves on the tape.
+ROW, COLUMN, MEAN, VARIANCE, PUSH, TILTED_COLUMN, SLOTS = map(tl.constexpr, range(7))
+
+
+def tape_size(block: int, iterations: int) -> int:
+    return iterations * SLOTS.value * block
+
+
+@triton.jit
+def _slots(memo: tl.tensor, sweep: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    return tiles.tape_of(memo, N) + sweep * (SLOTS * N) + tl.arange(0, N)
+
+
+@triton.jit
+def normalise(logits: tl.tensor, AXIS: tl.constexpr) -> tuple:
+    """The normalised logits, their exponentials, and what was subtracted from each line."""
+    peak = tl.max(logits, AXIS)
+    peak = tl.where(peak == -INF, 0.0, peak)
+    logits -= tl.expand_dims(peak, AXIS)
+    weights = tl.exp(logits)
+    mass = tl.sum(weights, AXIS)
+    mass = tl.where(mass == 0, 1.0, mass)
+    log_mass = tl.log(mass)
+    plan = weights * tl.expand_dims(1 / mass, AXIS)
+    return logits - tl.expand_dims(log_mass, AXIS), plan, peak + log_mass
+
+
+@triton.jit
+def _reach(memo: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    first, stop = tiles.load_windows(memo, N)
+    return tl.maximum(stop - first, 1.0) / 2
+
+
+@triton.jit
+def _tilt(push: tl.tensor, reach: tl.tensor) -> tl.tensor:
+    size = tl.log(1 + reach * tl.abs(push)) / reach
+    return tl.where(push < 0, -size, size)
+
+
+@triton.jit(do_not_specialize=["lengths_step", "n", "iterations", "log"])
+def forward(
+    scores: tl.tensor,
+    lengths: tl.tensor,
+    lengths_step: tl.tensor,
+    value: tl.tensor,
+    info: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    n: tl.tensor,
+    iterations: tl.tensor,
+    log: tl.tensor,
+    ORDERED: tl.constexpr,
+    N: tl.constexpr,
+) -> None:
+    memo += sample_index() * memo_size
+    logits, real, status = tiles.load_scores(scores, memo, lengths, lengths_step, n, ORDERED, N)
+    position = tiles.positions(logits.dtype, N)
+    sweep = 0
+    while sweep < iterations:
+        slots = _slots(memo, sweep, N)
+        logits, plan, row = normalise(logits, 1)
+        logits, plan, column = normalise(logits, 0)
+        tl.store(slots + ROW * N, row)
+        tl.store(slots + COLUMN * N, column)
+        if ORDERED:
+            mean = tl.sum(plan * position, 0)
+            offset = position - mean[None, :]
+            variance = tl.sum(plan * offset * offset, 0)
+            push = push_apart(memo, mean, variance + LEAST_GIVE, None, N)
+            tilt = _tilt(push, _reach(memo, N))
+            logits, plan, column = normalise(logits + tilt[None, :] * offset, 0)
+            tl.store(slots + MEAN * N, mean)
+            tl.store(slots + VARIANCE * N, variance)
+            tl.store(slots + PUSH * N, push)
+            tl.store(slots + TILTED_COLUMN * N, column)
+        sweep += 1
+    tl.store(tiles.state_of(memo, N), logits)
+    plan = tl.exp(logits)
+    residual = tiles.marginal_error(plan, real)
+    if ORDERED:
+        residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
+    tiles.store_matrix(value, or_nan(tl.where(log != 0, logits, plan), status), n, N)
+    report(info, status, or_nan(residual, status), iterations)
+
+
+@triton.jit(do_not_specialize=["n", "iterations", "log"])
+def backward(
+    grad_value: tl.tensor,
+    grad_scores: tl.tensor,
+    scratch: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    n: tl.tensor,
+    iterations: tl.tensor,
+    log: tl.tensor,
+    ORDERED: tl.constexpr,
+    N: tl.constexpr,
+) -> None:
+    memo += sample_index() * memo_size
+    scratch += sample_index() * N * N
+    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch + tiles.square(N))
+    logits = tl.load(tiles.state_of(memo, N))
+    grad = tl.where(logits == -INF, 0.0, tl.where(log != 0, grad, grad * tl.exp(logits)))
+    position = tiles.positions(logits.dtype, N)
+    sweep = iterations - 1
+    while sweep >= 0:
+        slots = _slots(memo, sweep, N)
+        grad -= tl.exp(logits) * tl.sum(grad, 0)[None, :]
+        if ORDERED:
+            mean, variance = tl.load(slots + MEAN * N), tl.load(slots + VARIANCE * N)
+            push, reach = tl.load(slots + PUSH * N), _reach(memo, N)
+            offset = position - mean[None, :]
+            logits += tl.load(slots + TILTED_COLUMN * N)[None, :]
+            logits -= _tilt(push, reach)[None, :] * offset
+            grad_push = tl.sum(grad * offset, 0) / (1 + reach * tl.abs(push))
+            grad_mean, grad_give = push_apart_backward(
+                memo, mean, variance + LEAST_GIVE, grad_push, scratch, N
+            )
+            # Both terms are centred, so the columns of `grad` still sum to zero, which is all that
+            # the normalisation before them would do to it.
+            spread = offset * offset - variance[None, :]
+            grad += tl.exp(logits) * (grad_mean[None, :] * offset + grad_give[None, :] * spread)
+        logits += tl.load(slots + COLUMN * N)[None, :]
+        grad -= tl.exp(logits) * tl.sum(grad, 1)[:, None]
+        logits += tl.load(slots + ROW * N)[:, None]
+        sweep -= 1
+    tiles.store_matrix(grad_scores, tl.where(tiles.load_status(memo) == OK, grad, 0.0), n, N)

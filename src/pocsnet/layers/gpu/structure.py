@@ -1,0 +1,75 @@
+"""From `precedes` to windows, reduced edges and colour classes, as `reference.order_structure`.
+
+A class is one row of links. A job's link is side * (partner + 1), or 0 with no edge in the class.
+"""
+
+import triton
+import triton.language as tl
+
+from pocsnet.layers.gpu.common import any_of, sample_index
+from pocsnet.layers.gpu.tiles import edges_of, inside, load_length, matrix_at, restage, square
+
+
+@triton.jit
+def _two_steps(paths: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    steps = paths.to(tl.float16)
+    if N < 16:  # too small for the matrix units
+        count = tl.sum(steps[:, :, None] * steps[None, :, :], 1)
+    else:
+        count = tl.dot(steps, steps)
+    return count > 0
+
+
+@triton.jit
+def _write_classes(links: tl.tensor, sides: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    """Each round takes the edges that have the least remaining colour at both of their ends."""
+    job = tl.arange(0, N)
+    count = 0
+    while any_of(sides != 0):
+        colours = tl.where(sides != 0, job[:, None] ^ job[None, :], N)
+        least = tl.min(colours, 0)
+        taken = (colours == least[None, :]) & (colours == least[:, None])
+        tl.store(links + count * N + job, tl.sum(tl.where(taken, sides, 0) * (job[:, None] + 1), 0))
+        sides = tl.where(taken, 0, sides)
+        count += 1
+    return count
+
+
+@triton.jit(do_not_specialize=["precedes_step", "lengths_step", "n", "windows"])
+def analyse_order(
+    precedes: tl.tensor,
+    precedes_step: tl.tensor,
+    lengths: tl.tensor,
+    lengths_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    n: tl.tensor,
+    windows: tl.tensor,
+    COLOUR: tl.constexpr,
+    N: tl.constexpr,
+) -> None:
+    memo += sample_index() * memo_size
+    job = tl.arange(0, N)
+    length, _ = load_length(lengths, lengths_step, n)
+    place = matrix_at(precedes, sample_index() * precedes_step, n, N)
+    closure = tl.load(place, inside(length, N), other=0) != 0
+    indirect = _two_steps(closure, N)
+    while any_of(indirect & ~closure):
+        closure |= indirect
+        indirect = _two_steps(closure, N)
+    cyclic = any_of(closure & (job[:, None] == job[None, :]))
+    first = tl.sum(closure.to(tl.int32), 0) * windows
+    stop = length - tl.sum(closure.to(tl.int32), 1) * windows
+    tl.store(memo + N + job, first)
+    tl.store(memo + 2 * N + job, stop)
+    edges = closure & ~indirect & (first[None, :] < stop[:, None]) & ~cyclic
+    links = edges_of(memo, N)
+    count = 0
+    if COLOUR:
+        staged = restage(edges.to(memo.dtype.element_ty), links + square(N)).to(tl.int32)
+        sides = staged - tl.trans(staged)
+        tl.debug_barrier()  # the classes overwrite the staged edges
+        count = _write_classes(links, sides, N)
+    else:
+        tl.store(links + square(N), edges.to(memo.dtype.element_ty))
+    tl.store(memo, tl.where(cyclic, -1, count))
