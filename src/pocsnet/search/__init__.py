@@ -1,0 +1,1 @@
+"""Finding fast orders for jobs. Nothing here knows about assembly text."""

@@ -1,0 +1,344 @@
+"""Beam search around a guiding order, for in-order cores.
+
+Level t holds states that have placed t jobs. Of states that placed the same jobs, those that are
+later in every respect are dropped; of the rest, the `width` most promising go on. States that placed
+exactly the guide's first t jobs always go on, so each local gain is carried to the end of a long
+block. A search that never had to choose has tried everything, and proves its result optimal.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from pocsnet.cpu import layout
+from pocsnet.cpu.in_order import earliest
+from pocsnet.cpu.layout import CYCLE, FINISH, SLOTS, Ints, Operations
+from pocsnet.cpu.pipes import at
+from pocsnet.jit import inlined, numeric
+from pocsnet.search.problems import Flags, Longs, Problems
+from pocsnet.search.states import (
+    BASE,
+    DONE,
+    NEXT,
+    PENDING,
+    PRICE,
+    READY,
+    WORK,
+    States,
+    advance,
+    enter,
+    is_no_later,
+    leave,
+    new_states,
+    same_turns,
+)
+
+HORIZON = 62  # how far a job can get ahead of the first one not yet placed: masks are int64
+MOST_HISTORY = 1 << 24  # levels times width
+SLOT = 256  # the score of one issue slot
+_PARENT_BITS, _OFFSET_BITS = 18, 6  # a candidate is one integer: score, parent, offset from BASE
+_MOVE_BITS = _PARENT_BITS + _OFFSET_BITS
+_SCORE_LIMIT = 1 << 36
+
+# A row of `guide` for each rank in the guiding order.
+JOB, FIRST_OP, STOP_OP, NEEDS, COST, TAIL, SLOTS_NEEDED, RANK_OF = range(8)
+
+
+class Beam(NamedTuple):
+    """The settings of one search. Weights are scores, of which an issue slot has SLOT."""
+
+    width: int
+    branching: int = 10  # ready jobs tried in each state, earliest in the guide first
+    rank_weight: int = 8  # for each place by which a job is late in the guide
+    tail_weight: int = 16  # off for each cycle of a placed job's path to the end
+    stall_weight: int = 64  # off for each slot that a placed job wastes in the guide
+    write_back_weight: int = 64  # for each cycle until the last write-back
+    bound_weight: int = 128  # for each cycle of the state's lower bound
+    noise: int = 32
+    finalists: int = 1
+    # With groups of units, an earlier state can pick a worse pipe. Strict search allows for that.
+    strict: int = 0
+
+
+class _Work(NamedTuple):
+    guide: Longs
+    heap: Longs
+    buckets: Ints
+    history: Ints
+
+
+def beam_search(
+    problems: Problems, tail: Ints, orders: Ints, limits: Longs, beam: Beam, seed: int
+) -> tuple[Ints, Flags]:
+    """Search each block with a positive limit for orders whose total cycles are below it.
+
+    `tail` is that of `paths.job_paths`. Returns `beam.finalists` batches of orders, with the guide
+    where there were too few, and for each block whether the search was exhaustive. A loop is
+    searched from the steady state of its guide, so only the simulator can tell the best finalist.
+    """
+    longest = int(problems.sizes[limits > 0].max(initial=1))
+    width = max(1, min(beam.width, MOST_HISTORY // longest, 1 << _PARENT_BITS - 1))
+    work = _Work(
+        np.empty((longest, 8), np.int64),
+        np.empty(width * min(beam.branching, HORIZON) + 2, np.int64),
+        np.full(4 << width.bit_length(), -1, np.int32),
+        np.empty((longest, width), np.int32),
+    )
+    finals = np.tile(orders, (beam.finalists, 1))
+    complete = np.zeros(len(limits), np.bool_)
+    states = new_states(problems.ops, 2 * width)
+    _search(
+        problems, tail, limits, beam._replace(width=width), seed, states, work, finals, complete
+    )
+    return finals, complete
+
+
+@inlined
+def scramble(value: int) -> int:
+    """A hash of 31 bits, which serves as the random generator."""
+    value = (value ^ value >> 31) * 0x2545F4914F6CDD1D
+    return ((value ^ value >> 29) * 0x1B03738712FAD5C9) >> 33 & 0x7FFFFFFF
+
+
+@inlined
+def _rank_jobs(problems: Problems, tail: Ints, start: int, order: Ints, guide: Longs) -> None:
+    """Describe the jobs. Bit HORIZON - k of NEEDS says that the job k ranks earlier comes first."""
+    width = problems.ops.core[layout.ISSUE_WIDTH]
+    for rank in range(len(order)):
+        job = start + order[rank]
+        guide[order[rank], RANK_OF] = rank
+        guide[rank, JOB], guide[rank, TAIL] = job, tail[job]
+        guide[rank, FIRST_OP] = problems.job_start[job]
+        guide[rank, STOP_OP] = problems.job_start[job + 1]
+        guide[rank, NEEDS] = guide[rank, SLOTS_NEEDED] = 0
+        for edge in range(problems.pred_start[job], problems.pred_start[job + 1]):
+            distance = rank - guide[problems.preds[edge] - start, RANK_OF]
+            if distance < HORIZON:
+                guide[rank, NEEDS] |= 1 << HORIZON - distance
+        for op in range(guide[rank, FIRST_OP], guide[rank, STOP_OP]):
+            slots = problems.ops.table[op, layout.MICRO_OPS]
+            guide[rank, SLOTS_NEEDED] += slots if slots <= width else 1
+
+
+@inlined
+def _slot_time(ops: Operations, row: Ints) -> int:
+    return row[CYCLE] * ops.core[layout.ISSUE_WIDTH] + row[SLOTS]
+
+
+@inlined
+def _price_jobs(
+    ops: Operations, states: States, guide: Longs, size: int, loop: bool, beam: Beam, seed: int
+) -> None:
+    """Run the guide to see what each job costs there, and leave the starting state in row 0."""
+    for index in range(states.rows.shape[1]):
+        states.rows[0, index] = 0
+    states.sets[0, PENDING] = state = 0
+    for _ in range(2 if loop else 1):  # an even number of steps for a loop: it ends in row 0
+        for rank in range(size):
+            advance(ops, states, state, 1 - state, guide[rank, FIRST_OP], guide[rank, STOP_OP])
+            took = _slot_time(ops, states.rows[1 - state]) - _slot_time(ops, states.rows[state])
+            state = 1 - state
+            slots = guide[rank, SLOTS_NEEDED]
+            guide[rank, COST] = (
+                beam.rank_weight * rank
+                - beam.tail_weight * guide[rank, TAIL]
+                - beam.stall_weight * (took - slots)
+                - SLOT * slots
+                + (scramble((seed << 20) + rank) * beam.noise >> 31)
+            )
+    if not loop:
+        for index in range(states.rows.shape[1]):
+            states.rows[0, index] = 0
+        states.sets[0, PENDING] = 0
+
+
+@inlined
+def _ready_bit(guide: Longs, rank: int, base: int, done: int) -> int:
+    offset = rank - base
+    return np.int64(guide[at(rank), NEEDS] >> (HORIZON - offset) & ~done == 0) << offset
+
+
+@inlined
+def _place(
+    problems: Problems, guide: Longs, start: int, size: int, parent: Longs, child: Longs, rank: int
+) -> None:
+    """Work out the child's sets, given that it places the job of this rank."""
+    bit = 1 << rank - parent[BASE]
+    shift = trailing_zeros(~(parent[DONE] | bit))
+    base, done = parent[BASE] + shift, (parent[DONE] | bit) >> shift
+    ready = (parent[READY] ^ bit) >> shift
+    job = guide[at(rank), JOB]
+    for edge in range(problems.succ_start[at(job)], problems.succ_start[at(job + 1)]):
+        successor = guide[at(problems.succs[at(edge)] - start), RANK_OF]
+        if successor < base + HORIZON:
+            ready |= _ready_bit(guide, successor, base, done)
+    for entering in range(parent[BASE] + HORIZON, min(base + HORIZON, size)):
+        ready |= _ready_bit(guide, entering, base, done)
+    child[BASE], child[DONE], child[READY] = base, done, ready
+    child[PRICE] = parent[PRICE] + guide[at(rank), COST]
+    child[WORK] = parent[WORK] - guide[at(rank), SLOTS_NEEDED]
+
+
+@inlined
+def _push(heap: Longs, count: int, key: int) -> None:
+    while count and heap[at((count - 1) >> 1)] > key:
+        heap[at(count)] = heap[at((count - 1) >> 1)]
+        count = (count - 1) >> 1
+    heap[at(count)] = key
+
+
+@inlined
+def _pop(heap: Longs, count: int) -> int:
+    """Remove the least of `count + 1` keys. The hole sinks to a leaf first, without branches."""
+    least, last, hole = heap[0], heap[at(count)], 0
+    while 2 * hole + 1 < count:
+        child = 2 * hole + 1
+        child += heap[at(child + 1)] < heap[at(child)]
+        heap[at(hole)] = heap[at(child)]
+        hole = child
+    _push(heap, hole, last)
+    return least
+
+
+@inlined
+def _propose(
+    ops: Operations, states: States, work: _Work, beam: Beam, state: int, limit: int, count: int
+) -> tuple[int, bool]:
+    """Add a candidate for each ready job. Returns their new count, and whether all were tried."""
+    guide, row, sets = work.guide, states.rows[at(state)], states.sets[at(state)]
+    width = ops.core[layout.ISSUE_WIDTH]
+    ready, longest = sets[READY], 0
+    while ready:
+        longest = max(longest, guide[at(sets[BASE] + trailing_zeros(ready)), TAIL])
+        ready &= ready - 1
+    rest = max(sets[WORK] - 1, 0)
+    enter(states, state)
+    ready = sets[READY]
+    for _ in range(beam.branching):
+        if not ready:
+            break
+        offset = trailing_zeros(ready)
+        ready &= ready - 1
+        rank = at(sets[BASE] + offset)
+        op, cycle, written = guide[rank, FIRST_OP], np.int64(row[CYCLE]), row[layout.WRITE_BACK]
+        if op < guide[rank, STOP_OP]:
+            cycle = earliest(ops, row, states.issued, op)
+            if not ops.table[at(op), layout.TRAITS] & layout.WRITES_OUT_OF_ORDER:
+                written = cycle + ops.table[at(op), layout.LATENCY]
+        slots = row[SLOTS] * (cycle == row[CYCLE])
+        bound = max(cycle + max(longest, (slots + rest) // width), row[FINISH])
+        if bound >= limit:
+            continue
+        score = (
+            SLOT * (cycle * width + slots + guide[rank, SLOTS_NEEDED])
+            + beam.write_back_weight * max(written - cycle, 0)
+            + beam.bound_weight * bound
+            + sets[PRICE]
+            + guide[rank, COST]
+        )
+        done = sets[DONE] | 1 << offset
+        score = min(max(score, -_SCORE_LIMIT), _SCORE_LIMIT)
+        score -= 2 * _SCORE_LIMIT * (done & (done + 1) == 0)
+        _push(work.heap, count, (score << _MOVE_BITS) + (state << _OFFSET_BITS) + offset)
+        count += 1
+    leave(states, state)
+    return count, ready == 0
+
+
+@inlined
+def _bucket(work: _Work, sets: Longs) -> int:
+    return scramble(sets[DONE] + (sets[BASE] << 44)) & (len(work.buckets) - 1)
+
+
+@inlined
+def _is_new(ops: Operations, states: States, work: _Work, state: int, strict: int) -> bool:
+    """Enter a state in the hash table, unless one with the same jobs makes it useless."""
+    sets = states.sets
+    bucket = at(_bucket(work, sets[at(state)]))
+    other = np.int64(work.buckets[bucket])
+    while other >= 0:
+        if (
+            sets[at(other), DONE] == sets[at(state), DONE]
+            and sets[at(other), BASE] == sets[at(state), BASE]
+            and is_no_later(ops, states, other, state)
+            and (
+                not strict
+                or (
+                    same_turns(ops, states, other, state) and is_no_later(ops, states, state, other)
+                )
+            )
+        ):
+            return False
+        other = sets[at(other), NEXT]
+    sets[at(state), NEXT] = work.buckets[bucket]
+    work.buckets[bucket] = state
+    return True
+
+
+@inlined
+def _trace(work: _Work, start: int, width: int, state: int, order: Ints) -> None:
+    for level in range(len(order) - 1, -1, -1):
+        move = work.history[level, state % width]
+        state, order[level] = move >> _OFFSET_BITS, move & (1 << _OFFSET_BITS) - 1
+    base = done = 0
+    for level in range(len(order)):
+        done |= 1 << order[level]
+        order[level] = work.guide[base + order[level], JOB] - start
+        shift = trailing_zeros(~done)
+        base, done = base + shift, done >> shift
+
+
+@numeric
+def _search(
+    problems: Problems,
+    tail: Ints,
+    limits: Longs,
+    beam: Beam,
+    seed: int,
+    states: States,
+    work: _Work,
+    finals: Ints,
+    complete: Flags,
+) -> None:
+    ops, guide, sets = problems.ops, work.guide, states.sets
+    for block in range(len(limits)):
+        if limits[block] <= 0:
+            continue
+        start, loop = np.int64(problems.block_start[block]), problems.is_loop[block]
+        size = problems.block_start[block + 1] - start
+        limit = 1 << 40 if loop else limits[block]
+        _rank_jobs(problems, tail, start, finals[0, start : start + size], guide)
+        _price_jobs(ops, states, guide, size, loop, beam, seed)
+        sets[0, BASE] = sets[0, DONE] = sets[0, READY] = sets[0, PRICE] = sets[0, WORK] = 0
+        for rank in range(size):
+            sets[0, READY] |= _ready_bit(guide, rank, 0, 0) if rank < HORIZON else 0
+            sets[0, WORK] += guide[rank, SLOTS_NEEDED]
+        exhaustive = size <= HORIZON
+        first, stop = 0, 1  # the current level's states; the levels take turns in the two halves
+        for level in range(size):
+            count = 0
+            for state in range(first, stop):
+                count, tried_all = _propose(ops, states, work, beam, state, limit, count)
+                exhaustive &= tried_all
+            first = stop = beam.width - first
+            while count and stop < first + beam.width:
+                count -= 1
+                move = _pop(work.heap, count) & (1 << _MOVE_BITS) - 1
+                parent = move >> _OFFSET_BITS
+                rank = sets[at(parent), BASE] + (move & (1 << _OFFSET_BITS) - 1)
+                _place(problems, guide, start, size, sets[at(parent)], sets[at(stop)], rank)
+                ops_from, ops_to = guide[at(rank), FIRST_OP], guide[at(rank), STOP_OP]
+                exhaustive &= advance(ops, states, parent, stop, ops_from, ops_to)
+                if _is_new(ops, states, work, stop, beam.strict):
+                    work.history[level, stop - first] = move
+                    stop += 1
+            exhaustive &= count == 0
+            for state in range(first, stop):
+                work.buckets[_bucket(work, sets[state])] = -1
+        complete[block] = exhaustive and not loop
+        for state in range(first, stop):
+            _push(work.heap, state - first, (states.rows[state, FINISH] * (not loop) << 32) + state)
+        for place in range(min(len(finals), stop - first)):
+            state = _pop(work.heap, stop - first - place - 1) & 0xFFFFFFFF
+            _trace(work, start, beam.width, state, finals[place, start : start + size])

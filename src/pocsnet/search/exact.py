@@ -1,0 +1,54 @@
+"""Proving optima: by enumeration, by a beam search that drops nothing, and last by CP-SAT."""
+
+import numpy as np
+
+from pocsnet.cpu.layout import Ints
+from pocsnet.search import cpsat
+from pocsnet.search.beam import HORIZON, Beam
+from pocsnet.search.enumeration import exhaustive
+from pocsnet.search.improve import run_beam, search
+from pocsnet.search.listing import list_schedule
+from pocsnet.search.problems import Flags, Problems, input_orders, take
+from pocsnet.search.standing import Standing
+
+MOST_PASSES = 20_000  # that enumeration simulates for one block
+FULL_BEAM = Beam(width=4096, branching=HORIZON, strict=1)
+LONGEST_FOR_SOLVER = 200  # jobs; the model grows with the square
+
+
+def exact(problems: Problems, effort: int = 2, seed: int = 0) -> tuple[Ints, Flags]:
+    """The best orders found, and whether each is proved optimal on the simulator."""
+    standing = Standing(problems, input_orders(problems))
+    standing.offer(list_schedule(problems, standing.paths))
+    search(standing, effort, seed)
+    prove(standing, seed)
+    return standing.orders, standing.proved
+
+
+def prove(standing: Standing, seed: int) -> None:
+    """Close the gap between each block's order and its bound, as far as the budgets allow."""
+    cpsat.load_solver()
+    prove_by_search(standing, seed)
+    problems = standing.problems
+    orders = standing.orders.copy()
+    for block in np.flatnonzero(standing.open & (problems.sizes <= LONGEST_FOR_SOLVER)):
+        if cpsat.can_model(problem := take(problems, [block])):
+            limit = (standing.totals[block] - 1) // problems.passes[block]
+            order, bound = cpsat.solve(problem, int(limit), seed)
+            standing.bounds[block] = max(standing.bounds[block], bound)
+            if order is not None:
+                orders[problems.block_start[block] : problems.block_start[block + 1]] = order
+    standing.offer(orders)
+
+
+def prove_by_search(standing: Standing, seed: int) -> None:
+    """The proofs that need no solver."""
+    problems = standing.problems
+    if problems.in_order:
+        blocks = standing.open & ~problems.is_loop & (problems.sizes <= HORIZON)
+        run_beam(standing, blocks, FULL_BEAM, seed)
+    # An in-order loop settles after a few passes, and the simulator skips the rest.
+    passes = np.minimum(problems.passes, 4) if problems.in_order else problems.passes
+    orders, complete = exhaustive(problems, standing.open * MOST_PASSES // passes)
+    standing.offer(np.where(np.repeat(complete, problems.sizes), orders, standing.orders))
+    standing.prove(complete)

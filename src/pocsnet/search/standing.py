@@ -1,0 +1,44 @@
+"""The best orders known for a batch, and how much better any order could be."""
+
+import numpy as np
+
+from pocsnet.cpu.layout import Ints
+from pocsnet.search.bounds import total_bounds
+from pocsnet.search.cost import total_cycles
+from pocsnet.search.paths import job_paths, paths_of
+from pocsnet.search.problems import Flags, Problems, has_choice, starts_of
+
+
+class Standing:
+    """Totals and bounds are cycles over all of a block's passes."""
+
+    def __init__(self, problems: Problems, orders: Ints) -> None:
+        self.problems = problems
+        self.paths = paths_of(problems)
+        self.tail = job_paths(problems, self.paths)[1]
+        self.orders = orders.copy()
+        self.totals = total_cycles(problems, orders)
+        self.bounds = np.minimum(total_bounds(problems, self.paths), self.totals)
+        self.prove(~has_choice(problems))
+
+    @property
+    def proved(self) -> Flags:
+        return self.totals <= self.bounds
+
+    @property
+    def open(self) -> Flags:
+        """The blocks that might still gain a tenth of a cycle in each pass."""
+        return 10 * (self.totals - self.bounds) >= self.problems.passes
+
+    def prove(self, blocks: Flags) -> None:
+        """Note that the orders of these blocks are optimal."""
+        self.bounds[blocks] = self.totals[blocks]
+
+    def offer(self, orders: Ints) -> None:
+        """Adopt each order that is no slower. Ties let a search cross plateaus."""
+        problems = self.problems
+        differs = np.diff(starts_of(orders != self.orders)[problems.block_start]) > 0
+        totals = total_cycles(problems, orders, problems.passes * differs)
+        adopted = differs & (totals <= self.totals)
+        np.copyto(self.totals, totals, where=adopted)
+        np.copyto(self.orders, orders, where=np.repeat(adopted, problems.sizes))
