@@ -73,9 +73,12 @@ def _beside_unknowns(
             if index not in rules:
                 yield previous, "unwind data describes it"
             continue
-        elif kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE) or word in NEUTRAL:
-            continue
-        elif word in SECTION_WORDS or _NO_BYTES.fullmatch(word):
+        elif (
+            kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
+            or word in NEUTRAL
+            or word in SECTION_WORDS
+            or _NO_BYTES.fullmatch(word)
+        ):
             continue
         else:
             reason = "it stands beside data or a statement that is not understood"

@@ -93,8 +93,9 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def read_text(path: Path) -> str:
-    with path.open("rb") as file:
+def read_text(path: Path | int) -> str:
+    """The text of a file or file descriptor, read only just past the limit on its size."""
+    with open(path, "rb") as file:  # noqa: PTH123
         return decode(file.read(MAX_BYTES + 1))
 
 

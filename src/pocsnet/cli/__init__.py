@@ -1,0 +1,46 @@
+"""The `pocsnet` command. Commands import what they need when they run, to keep start-up short."""
+
+import gc
+import os
+import signal
+import sys
+
+from pocsnet.errors import InputError
+
+# The extra that provides each optional module.
+_EXTRAS = {"torch": "train", "scipy": "train", "ortools": "exact"}
+_EXTRAS |= dict.fromkeys(("dask", "distributed"), "cluster")
+_EXTRAS |= dict.fromkeys(
+    ("matplotlib", "onnx", "onnxscript", "pyarrow", "safetensors", "tensorboard"), "train"
+)
+
+
+def main() -> None:
+    from pocsnet.cli.app import app
+
+    # A file becomes millions of small objects without cycles; collecting often only costs time.
+    gc.set_threshold(200_000, 20, 100)
+    # Unwind as after Ctrl-C, so that scratch files are removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}")
+    except ModuleNotFoundError as error:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
+            raise
+        _fail(
+            f"this needs {error.name}; install pocsnet with the `{extra}` extra: pocsnet[{extra}]"
+        )
+    finally:
+        gc.freeze()  # spares the interpreter a last collection of everything
+
+
+def _fail(message: str) -> None:
+    # The message quotes the user's file, whose control characters must not reach a terminal.
+    shown = "".join(c if c.isprintable() or c == "\n" else " " for c in message)
+    print(f"pocsnet: error: {shown}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,19 @@
+"""The list of commands."""
+
+import typer
+
+from pocsnet.cli.cc import cc
+from pocsnet.cli.check import check
+from pocsnet.cli.schedule import schedule
+
+app = typer.Typer(
+    help="Reorder assembly for a CPU, and prove that it still does the same.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # loading Rich would double the time of --help
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(schedule)
+app.command()(check)
+app.command()(cc)

@@ -1,0 +1,58 @@
+"""`pocsnet cc`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from pocsnet.asm.graph import Memory
+from pocsnet.cli import arguments as shared
+from pocsnet.errors import InputError
+from pocsnet.options import Options, Scheduler
+
+
+def cc(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMPILER ARGS...")],
+    cpu: shared.CpuOption,
+    scheduler: shared.SchedulerOption = Scheduler.LEARNED,
+    effort: shared.EffortOption = 1,
+    memory: shared.MemoryOption = Memory.ORDERED,
+    rename: shared.RenameOption = False,
+    reserve: shared.ReserveOption = None,
+    function: shared.FunctionOption = None,
+    model: shared.ModelOption = "default",
+    assembler: shared.AssemblerOption = "",
+    report: shared.ReportOption = None,
+    jobs: shared.JobsOption = 1,
+    seed: shared.SeedOption = 0,
+) -> None:
+    """Run a compiler, and schedule its output before it is assembled."""
+    from pocsnet.cli.compiler import parse
+
+    try:
+        invocation = parse(command)
+    except ValueError as error:
+        raise InputError(f"a response file is malformed: {error}") from None
+    if invocation.passes_through:
+        try:
+            os.execvp(command[0], command)
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+
+    from pocsnet.cli.wrapper import Wrapper
+    from pocsnet.cpu import load_cpu
+
+    fixed = [flag[0].removeprefix("-ffixed-") for flag in invocation.flags if "-ffixed-" in flag[0]]
+    options = Options(
+        scheduler=scheduler,
+        effort=effort,
+        memory=memory,
+        rename=rename,
+        reserve=shared.registers_from([*(reserve or ()), *fixed]),
+        model=model,
+        seed=seed,
+        functions=tuple(function or ()),
+    )
+    shared.check_report(report, [])
+    tool = shared.assembler_from(assembler, None, None)
+    raise typer.Exit(Wrapper(invocation, load_cpu(cpu), options, tool, jobs, report).run())

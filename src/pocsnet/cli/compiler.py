@@ -1,0 +1,201 @@
+"""Reading the command line of a GCC-style compiler driver."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_TAKES_VALUE = frozenset(
+    [
+        "-o",
+        "-x",
+        "-D",
+        "-U",
+        "-I",
+        "-L",
+        "-l",
+        "-B",
+        "-T",
+        "-u",
+        "-z",
+        "-e",
+        "-A",
+        "-MF",
+        "-MT",
+        "-MQ",
+        "-MJ",
+        "-include",
+        "-imacros",
+        "-isystem",
+        "-iquote",
+        "-idirafter",
+        "-iprefix",
+        "-iwithprefix",
+        "-iwithprefixbefore",
+        "-isysroot",
+        "-imultilib",
+        "-imultiarch",
+        "-include-pch",
+        "-Xlinker",
+        "-Xassembler",
+        "-Xpreprocessor",
+        "-Xclang",
+        "-mllvm",
+        "-target",
+        "-arch",
+        "--param",
+        "--sysroot",
+        "-specs",
+        "-wrapper",
+        "-aux-info",
+        "-dumpbase",
+        "-dumpbase-ext",
+        "-dumpdir",
+        "-ivfsoverlay",
+        "--serialize-diagnostics",
+        "--config",
+        "-resource-dir",
+    ]
+)
+_JOINED = ("-o", "-x", "-MF", "-MT", "-MQ")  # these are taken apart, so `-ofoo` reads as `-o foo`
+_NO_MACHINE_CODE = frozenset(
+    [
+        "-E",
+        "-M",
+        "-MM",
+        "-###",
+        "-fsyntax-only",
+        "-emit-llvm",
+        "-emit-ast",
+        "--analyze",
+        "--precompile",
+        "--help",
+        "--version",
+        "-m16",
+        "-m32",
+        "-mx32",
+    ]
+)
+_LANGUAGES = {".c": "c", ".i": "cpp-output", ".ii": "c++-cpp-output", ".s": "assembler"}
+_LANGUAGES |= dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP"), "c++")
+_LANGUAGES |= dict.fromkeys((".S", ".sx"), "assembler-with-cpp")
+_LINK_FLAGS = ("-l", "-L", "-Wl,", "-Xlinker", "-T", "-z", "-u")
+_PREPROCESSOR_FLAGS = ("-M", "-Wp,", "-Xpreprocessor", "-include", "-imacros", "-D", "-U")
+_NOT_FOR_ASSEMBLING = (*_PREPROCESSOR_FLAGS, *_LINK_FLAGS, "-save-temps", "--serialize", "-v")
+# When one command compiles and links, the driver derives these files' names in its own way.
+_SIDE_FILES = ("--coverage", "-fprofile", "-ftest-coverage", "-gsplit-dwarf", "-save-temps")
+_SIDE_FILES += ("-fstack-usage", "-fdump", "-fcallgraph-info")  # type: ignore[assignment]
+_MAX_RESPONSE_DEPTH = 20
+
+Flag = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    forced: str  # the language that -x gives it, or "none"
+
+    @property
+    def language(self) -> str:
+        """Empty for an input that is not ours to compile."""
+        name = _LANGUAGES.get(Path(self.path).suffix, "") if self.forced == "none" else self.forced
+        return name if name in _LANGUAGES.values() else ""
+
+    @property
+    def words(self) -> Flag:
+        return (
+            (self.path,) if self.forced == "none" else ("-x", self.forced, self.path, "-x", "none")
+        )
+
+
+@dataclass(frozen=True)
+class Invocation:
+    driver: tuple[str, ...]  # with any launcher before it, such as ccache
+    items: tuple[Flag | Input, ...]  # all but -o, -x, -c and -S, in order
+    stage: str  # "-S", "-c", or "" to link
+    output: str | None
+
+    @property
+    def flags(self) -> list[Flag]:
+        return [item for item in self.items if isinstance(item, tuple)]
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [item for item in self.items if isinstance(item, Input)]
+
+    def has(self, *prefixes: str) -> bool:
+        return any(flag[0].startswith(prefixes) for flag in self.flags)
+
+    @property
+    def passes_through(self) -> bool:
+        """Whether there is no machine code to schedule, or no safe way to get at it."""
+        names = [flag[0] for flag in self.flags]
+        link_time = [name for name in names if name.partition("=")[0] in ("-flto", "-fno-lto")]
+        languages = [one.language for one in self.inputs]
+        if self.stage:
+            awkward = not all(languages) or (len(languages) > 1 and self.output is not None)
+            awkward |= self.stage == "-S" and any(one.startswith("assembler") for one in languages)
+        else:
+            awkward = self.has(*_SIDE_FILES)
+        return (
+            awkward
+            or not any(languages)
+            or not _NO_MACHINE_CODE.isdisjoint(names)
+            or self.has("-print-", "--print-", "-dumpversion", "-dumpmachine", "-dumpspecs")
+            or link_time[-1:] not in ([], ["-fno-lto"])
+            or self.output == os.devnull
+        )
+
+    def command(self, without: tuple[str, ...] = ()) -> list[str]:
+        """The driver with its flags, less those that start with one of `without`."""
+        words = [word for flag in self.flags if not flag[0].startswith(without) for word in flag]
+        program = Path(shutil.which(self.driver[-1]) or self.driver[-1])
+        # One call becomes several here, and clang would remark on the flags that each leaves over.
+        is_clang = "clang" in program.name or "clang" in program.resolve().name
+        return [*self.driver, *words, *["-Qunused-arguments"] * is_clang]
+
+    def compile_command(self) -> list[str]:
+        return self.command(() if self.stage else _LINK_FLAGS)
+
+    def assemble_command(self, without: tuple[str, ...] = ()) -> list[str]:
+        return [*self.command((*_NOT_FOR_ASSEMBLING, *without)), "-c"]
+
+
+def parse(command: Sequence[str]) -> Invocation:
+    words = list(_expanded(command, 0))
+    count = 1
+    while (
+        count < len(words) and not words[count].startswith("-") and not Path(words[count]).is_file()
+    ):
+        count += 1
+    # A launcher's compiler may be given by its path, which is a file too, but an executable one.
+    while count < len(words) and shutil.which(words[count]) and not Path(words[count]).suffix:
+        count += 1
+    items: list[Flag | Input] = []
+    stage, output, forced = "", None, "none"
+    rest = iter(words[count:])
+    for word in rest:
+        flag: Flag = (word,)
+        if word in _TAKES_VALUE:
+            flag = (word, next(rest, ""))
+        elif prefix := next((one for one in _JOINED if word.startswith(one)), None):
+            flag = (prefix, word.removeprefix(prefix))
+        if flag[0] == "-o":
+            output = flag[1]
+        elif flag[0] == "-x":
+            forced = flag[1]
+        elif word in ("-c", "-S"):
+            stage = "-S" if "-S" in (stage, word) else "-c"
+        else:
+            items.append(flag if word.startswith("-") and word != "-" else Input(word, forced))
+    return Invocation(tuple(words[:count]), tuple(items), stage, output)
+
+
+def _expanded(words: Sequence[str], depth: int) -> Iterator[str]:
+    for word in words:
+        if word.startswith("@") and depth < _MAX_RESPONSE_DEPTH and Path(word[1:]).is_file():
+            yield from _expanded(shlex.split(os.fsdecode(Path(word[1:]).read_bytes())), depth + 1)
+        else:
+            yield word

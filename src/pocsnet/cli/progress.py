@@ -1,0 +1,40 @@
+"""Telling the user that work is going on."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+LONG_RUN = 500_000  # bytes of input, which take a second or more
+
+
+@contextmanager
+def progress_bar(total: int, is_slow: bool) -> Iterator[Callable[[float], None]]:
+    """Yield a function that is told how many bytes of the input are done."""
+    if not sys.stderr.isatty() or (total < LONG_RUN and not is_slow):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # No refresh thread: workers are forked while the bar is up.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("scheduling", total=total)
+        yield lambda done: bar.update(task, advance=done, refresh=True)
+
+
+def announce_compilation() -> None:
+    """Say so, once, if Numba finds no machine code in its cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        is_given = False
+
+        def on_start(self, _: object) -> None:
+            if not self.is_given:
+                self.is_given = True
+                print("pocsnet: compiling its kernels; this happens once", file=sys.stderr)
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Notice())

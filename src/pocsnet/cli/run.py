@@ -1,0 +1,103 @@
+"""Scheduling a set of files. Nothing is written until all of them have succeeded."""
+
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pocsnet.asm.assembler import Assembler
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.program import read_program
+from pocsnet.asm.source import encode
+from pocsnet.cli.arguments import read_input
+from pocsnet.cli.progress import announce_compilation, progress_bar
+from pocsnet.cpu import Cpu
+from pocsnet.files import replacing
+from pocsnet.options import Options, Scheduler
+from pocsnet.pipeline import schedule_program
+from pocsnet.report.diff import unified_diff
+from pocsnet.report.summary import Summary, summarise
+
+
+@dataclass(frozen=True)
+class FileResult:
+    text: bytes
+    is_changed: bool
+    diff: bytes
+    summary: Summary
+    functions: set[str]
+    record: Any  # for the report
+
+
+@dataclass(frozen=True)
+class Run:
+    cpu: Cpu
+    options: Options
+    assembler: Assembler
+    diff: bool
+    report: Path | None
+
+    def execute(self, destinations: Mapping[Path, Path | None], jobs: int, name: str) -> None:
+        announce_compilation()
+        sizes = {path: path.stat().st_size if path.is_file() else 0 for path in destinations}
+        is_slow = self.options.effort > 1 or self.options.scheduler is Scheduler.EXACT
+        with progress_bar(sum(sizes.values()), is_slow) as advance:
+            results = dict(self._schedule_all(sizes, jobs, advance))
+        self.options.require_functions(
+            set().union(*(one.functions for one in results.values())), name
+        )
+        summary = Summary()
+        with ExitStack() as written:
+            for path, output in destinations.items():
+                result = results[path]
+                summary += result.summary
+                if output and (result.is_changed or output != path):
+                    written.enter_context(replacing(output)).write_bytes(result.text)
+                if self.diff or not output:
+                    sys.stdout.buffer.write(result.diff if self.diff else result.text)
+            sys.stdout.flush()
+            if self.report:
+                from pocsnet.report.writing import write_report
+
+                write_report(self.report, [results[path].record for path in destinations])
+        print("\n".join(summary.lines(self.cpu.name)), file=sys.stderr)
+
+    def _schedule_all(
+        self, sizes: Mapping[Path, int], jobs: int, advance: Callable[[float], None]
+    ) -> Iterator[tuple[Path, FileResult]]:
+        paths = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        # The smallest file goes first and alone, so that workers inherit the loaded kernels.
+        while paths and (jobs == 1 or len(paths) in (1, len(sizes))):
+            size = sizes[path := paths.pop()]
+            yield path, self.schedule_file(path, jobs, lambda share, n=size: advance(n * share))
+        if paths:
+            with ProcessPoolExecutor(
+                min(jobs, len(paths)), multiprocessing.get_context("fork")
+            ) as pool:
+                for path, result in zip(paths, pool.map(self.schedule_file, paths), strict=True):
+                    advance(sizes[path])
+                    yield path, result
+
+    def schedule_file(
+        self, path: Path, threads: int = 1, advance: Callable[..., None] = lambda share: None
+    ) -> FileResult:
+        text, name = read_input(path)
+        program = read_program(text, name, get_isa(self.cpu.isa), self.assembler)
+        scheduled = schedule_program(program, self.cpu, self.options, threads, advance)
+        record = None
+        if self.report:
+            from pocsnet.report.records import describe
+
+            record = describe(scheduled)
+        return FileResult(
+            encode(scheduled.text),
+            scheduled.text != text,
+            encode(unified_diff(name, text, scheduled.text)) if self.diff else b"",
+            summarise(scheduled),
+            {block.function for block in program.blocks},
+            record,
+        )

@@ -1,0 +1,83 @@
+"""`pocsnet schedule`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pocsnet.asm.graph import Memory
+from pocsnet.cli import arguments as shared
+from pocsnet.errors import InputError
+from pocsnet.options import Options, Scheduler
+
+SUFFIXES = (".s", ".S", ".sx")
+
+
+def schedule(
+    source: Annotated[Path, Argument(metavar="INPUT", help="A file, a folder, or - for stdin.")],
+    cpu: shared.CpuOption,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A file or folder; default: standard output.")
+    ] = None,
+    in_place: Annotated[bool, Option("--in-place", help="Replace the input.")] = False,
+    diff: Annotated[bool, Option("--diff", help="Print the changes as a unified diff.")] = False,
+    scheduler: shared.SchedulerOption = Scheduler.LEARNED,
+    effort: shared.EffortOption = 1,
+    memory: shared.MemoryOption = Memory.ORDERED,
+    rename: shared.RenameOption = False,
+    reserve: shared.ReserveOption = None,
+    function: shared.FunctionOption = None,
+    model: shared.ModelOption = "default",
+    assembler: shared.AssemblerOption = "",
+    include: shared.IncludeOption = None,
+    define: shared.DefineOption = None,
+    report: shared.ReportOption = None,
+    jobs: shared.JobsOption = 1,
+    seed: shared.SeedOption = 0,
+) -> None:
+    """Reorder the instructions of a file or folder, and check the result."""
+    from pocsnet.cpu import load_cpu
+
+    options = Options(
+        scheduler=scheduler,
+        effort=effort,
+        memory=memory,
+        rename=rename,
+        reserve=shared.registers_from(reserve),
+        model=model,
+        seed=seed,
+        functions=tuple(function or ()),
+    )
+    target = load_cpu(cpu)
+    destinations = _destinations(source, output, in_place, diff)
+    shared.check_report(report, [*destinations, *destinations.values()])
+
+    from pocsnet.cli.run import Run
+
+    tool = shared.assembler_from(assembler, include, define)
+    Run(target, options, tool, diff, report).execute(destinations, jobs, str(source))
+
+
+def _destinations(
+    source: Path, output: Path | None, in_place: bool, diff: bool
+) -> dict[Path, Path | None]:
+    """Where the result of each input goes; None is standard output."""
+    if in_place and (output or str(source) == "-"):
+        raise InputError("--in-place goes with neither -o nor standard input")
+    output = source if in_place else None if str(output) == "-" else output
+    if str(source) == "-" or not source.is_dir():
+        if str(source) != "-":
+            source.stat()  # a missing file is reported before anything slow is loaded
+        if output and output.is_dir():
+            raise InputError(f"{output} is a folder, but the input is one file")
+        return {source: output}
+    if not (output or diff):
+        raise InputError(f"{source} is a folder: give -o FOLDER or --in-place")
+    if output and output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file, but the input is a folder")
+    found = sorted(path for path in source.rglob("*") if path.suffix in SUFFIXES and path.is_file())
+    if output and source.resolve() in output.resolve().parents:  # leave out an earlier run's output
+        found = [path for path in found if output.resolve() not in path.resolve().parents]
+    if not found:
+        raise InputError(f"{source} holds no .s or .S file")
+    return {path: output and output / path.relative_to(source) for path in found}

@@ -1,0 +1,53 @@
+"""The few lines that end a run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pocsnet.pipeline import Scheduled, Verdict
+
+
+@dataclass
+class Summary:
+    verdicts: Counter[str] = field(default_factory=Counter)
+    held: Counter[str] = field(default_factory=Counter)  # statements that could not move, by reason
+    before: float = 0
+    after: float = 0
+    bound: float = 0
+    instructions: int = 0
+    untimed: int = 0
+
+    def __iadd__(self, other: "Summary") -> "Summary":
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+        return self
+
+    def lines(self, cpu_name: str) -> list[str]:
+        alone = [f"{self.verdicts[one]:,} {one}" for one in list(Verdict)[1:] if self.verdicts[one]]
+        saved = 100 * (1 - self.after / self.before) if self.before else 0
+        lines = [
+            f"{self.verdicts.total():,} blocks seen ({self.instructions:,} instructions), "
+            f"{self.verdicts[Verdict.CHANGED]:,} changed",
+            *([f"left alone: {', '.join(alone)}"] if alone else []),
+            *(f"held in place: {count:,} ({why})" for why, count in self.held.most_common(3)),
+            f"simulated cycles on {cpu_name}: {self.before:,.0f} before, {self.after:,.0f} after "
+            f"({saved:.1f}% saved; lower bound {self.bound:,.0f})",
+        ]
+        if self.untimed:
+            lines.append(f"instructions with no timing, given the default: {self.untimed:,}")
+        return lines
+
+
+def summarise(scheduled: Scheduled) -> Summary:
+    summary = Summary(held=Counter(scheduled.program.opaque.values()))
+    for number, result in scheduled.blocks.items():
+        block = scheduled.program.blocks[number]
+        summary.verdicts[result.verdict] += 1
+        summary.before += result.before
+        summary.after += result.after
+        summary.bound += result.bound
+        summary.untimed += result.untimed
+        summary.instructions += len(block.steps)
+        for place, step in enumerate(block.steps):
+            if not step.flow and (step.barrier or place in block.pins):
+                summary.held[block.pins.get(place) or step.barrier] += 1
+    return summary
