@@ -181,19 +181,13 @@ def _signed_log(values: np.ndarray | int) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values).astype(np.float64)).clip(max=16) / 4
 
 
-def code_inputs(
-    blocks: Sequence[Sequence[Instruction]], isas: Sequence[Isa], precedes: np.ndarray
-) -> Inputs:
+def code_inputs(blocks: Sequence[Sequence[Instruction]], isa: Isa, precedes: np.ndarray) -> Inputs:
     """Describe blocks whose closed, padded partial orders are `precedes`."""
     count, width, _ = precedes.shape
     lengths = np.array([len(block) for block in blocks], np.int32)
     present = np.arange(width) < lengths[:, None]
     rows = np.zeros((count, width, TOKENS + len(_Facts._fields)), np.int64)
-    packed = b"".join(
-        _row(instruction, isa.flags)
-        for block, isa in zip(blocks, isas, strict=True)
-        for instruction in block
-    )
+    packed = b"".join([_row(instruction, isa.flags) for block in blocks for instruction in block])
     rows[present] = np.frombuffer(packed, np.int64).reshape(-1, rows.shape[-1])
     columns = np.ascontiguousarray(np.moveaxis(rows[..., TOKENS:], -1, 0))
     facts = _Facts(*columns)

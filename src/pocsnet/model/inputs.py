@@ -1,20 +1,12 @@
 """What a network is shown of a batch of blocks."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 NEIGHBOURS = 10
 EXACT_WIDTHS = 8  # blocks up to this length are never padded
-
-
-class Features(StrEnum):
-    """What a model knows about an instruction."""
-
-    TIMING = "timing"  # latencies and units on the chosen CPU, whatever the instruction set
-    CODE = "code"  # mnemonics, registers and constants, whatever the CPU
 
 
 class Inputs(NamedTuple):

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from pocsnet.model.inputs import NEIGHBOURS
+from pocsnet.training.recipe import HEADS, Encoder
+
+PAIR_WIDTH = 24
 
 
 class Shape(NamedTuple):
@@ -114,7 +117,7 @@ class GraphConvolution(nn.Module):
 
 
 class Neighbourhood(nn.Module):
-    """GraphSAGE with a fixed number of neighbours, so the cost of a job is the same in any block."""
+    """GraphSAGE with a fixed number of neighbours, so that a job costs the same in any block."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -130,24 +133,21 @@ class Neighbourhood(nn.Module):
 class Attention(nn.Module):
     """A transformer layer in which what is known of a pair sways both attention and message."""
 
-    HEADS = 8
-    PAIR_WIDTH = 24
-
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         width = shape.width
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.bias = nn.Linear(self.PAIR_WIDTH, self.HEADS)
-        self.output = nn.Linear(width + self.HEADS * self.PAIR_WIDTH, width)
+        self.bias = nn.Linear(PAIR_WIDTH, HEADS)
+        self.output = nn.Linear(width + HEADS * PAIR_WIDTH, width)
         self.feed = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
         )
         self.dropout = nn.Dropout(shape.dropout)
-        self.scale = (width // self.HEADS) ** -0.5
+        self.scale = (width // HEADS) ** -0.5
 
     def forward(self, jobs: Tensor, pairs: Tensor, absent: Tensor) -> Tensor:
         count, length, _ = jobs.shape
-        projected = self.project(jobs).reshape(count, length, 3, self.HEADS, -1)
+        projected = self.project(jobs).reshape(count, length, 3, HEADS, -1)
         query, key, value = projected.permute(2, 0, 3, 1, 4).contiguous().unbind(0)
         logits = query @ key.transpose(2, 3) * self.scale + self.bias(pairs).permute(0, 3, 1, 2)
         weights = (logits + absent).softmax(-1).to(value.dtype)
@@ -165,7 +165,7 @@ class Transformer(nn.Module):
         self.pairs = nn.Sequential(
             nn.Linear(2 + 8 * shape.relation_bytes, 64),
             nn.ReLU(),
-            nn.Linear(64, Attention.PAIR_WIDTH),
+            nn.Linear(64, PAIR_WIDTH),
         )
         self.layers = nn.ModuleList(Attention(shape) for _ in range(shape.depth))
 
@@ -183,12 +183,12 @@ class Transformer(nn.Module):
         return jobs
 
 
-ENCODERS: dict[str, Callable[[Shape], nn.Module]] = {
-    "mlp": partial(Residual, Pooling),
-    "conv": partial(Residual, Convolution),
-    "lstm": partial(Residual, partial(Recurrence, nn.LSTM)),
-    "gru": partial(Residual, partial(Recurrence, nn.GRU)),
-    "gcn": partial(Residual, GraphConvolution),
-    "sage": partial(Residual, Neighbourhood),
-    "transformer": Transformer,
+ENCODERS: dict[Encoder, Callable[[Shape], nn.Module]] = {
+    Encoder.MLP: partial(Residual, Pooling),
+    Encoder.CONV: partial(Residual, Convolution),
+    Encoder.LSTM: partial(Residual, partial(Recurrence, nn.LSTM)),
+    Encoder.GRU: partial(Residual, partial(Recurrence, nn.GRU)),
+    Encoder.GCN: partial(Residual, GraphConvolution),
+    Encoder.SAGE: partial(Residual, Neighbourhood),
+    Encoder.TRANSFORMER: Transformer,
 }

@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.asm.dependencies import graph_of
 from pocsnet.asm.graph import Memory
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.isa.instruction import Instruction, Isa
-from pocsnet.errors import InputError
 from pocsnet.model.code_features import code_inputs
 from pocsnet.model.inputs import Inputs, padded_widths
 from pocsnet.orders.sampling import sample_orders
 from pocsnet.orders.structure import structure
+from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
 
 MOST_JOBS = 256  # the scheduler, too, shows a network no more than this at once
@@ -49,11 +48,10 @@ def block_of(record: Record) -> Block:
     """Decode a record. Its label names the memory rule; without one the rule is `plain`."""
     isa = get_isa(record.isa)
     memory = Memory(record.label.memory) if record.label else Memory.PLAIN
-    instructions = isa.decode(record.code)
-    if len(instructions) != record.length or not instructions:
-        raise InputError(f"block {record.code.hex()} does not hold {record.length} instructions")
+    graph = graph_of_record(record, memory)
+    instructions = tuple([job[0] for job in graph.jobs])
     precedes = np.zeros((record.length, record.length), bool)
-    for before, after, _ in graph_of(instructions, isa, memory).edges:
+    for before, after, _ in graph.edges:
         precedes[before, after] = True
     return Block(isa, memory, instructions, structure(precedes).closure, np.array(record.order))
 
@@ -69,7 +67,7 @@ def code_examples(blocks: Sequence[Block], width: int) -> Examples:
     precedes = np.zeros((len(blocks), width, width), bool)
     for matrix, block in zip(precedes, blocks, strict=True):
         matrix[: len(block.target), : len(block.target)] = block.precedes
-    inputs = code_inputs([b.instructions for b in blocks], [b.isa for b in blocks], precedes)
+    inputs = code_inputs([block.instructions for block in blocks], blocks[0].isa, precedes)
     return Examples(inputs, padded_targets([block.target for block in blocks], width))
 
 

@@ -1,7 +1,6 @@
 """How close proposed orders come to the orders that they should imitate."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +12,7 @@ from pocsnet.orders.metrics import kendall_tau, violations
 from pocsnet.orders.sampling import count_orders
 from pocsnet.orders.structure import structure
 from pocsnet.training.examples import Block
-
-
-class Decode(StrEnum):
-    """How a doubly stochastic matrix becomes an order."""
-
-    VALID = "valid"  # the best order that breaks no dependency
-    HUNGARIAN = "hungarian"  # the paper's matching, which knows nothing of dependencies
+from pocsnet.training.recipe import Decode
 
 
 class Metrics(NamedTuple):

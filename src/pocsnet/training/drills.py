@@ -1,0 +1,95 @@
+"""Records as scheduling problems, for the models that see timing features."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pocsnet.asm.dependencies import graph_of
+from pocsnet.asm.graph import Graph, Memory
+from pocsnet.cpu import load_cpu, shipped_names
+from pocsnet.cpu.layout import Ints
+from pocsnet.errors import InputError
+from pocsnet.model.dispatch import Jobs
+from pocsnet.model.inputs import batches
+from pocsnet.model.timing_features import describe, timing_inputs
+from pocsnet.search.problems import Problems, input_orders, problems_of
+from pocsnet.search.standing import Standing
+from pocsnet.training.data.graphs import graph_of_record
+from pocsnet.training.data.records import Record
+from pocsnet.training.examples import Block, Examples, block_of, padded_targets
+from pocsnet.training.recipe import Mode
+
+# How often a block without a teacher is posed under each memory rule.
+MEMORY_SHARES = {Memory.ORDERED: 0.6, Memory.PLAIN: 0.3, Memory.NOALIAS: 0.1}
+
+
+class Drill(NamedTuple):
+    """Blocks for one CPU, each with its closing branch."""
+
+    problems: Problems
+    jobs: Jobs
+    taught: np.ndarray  # whether each block has an order to imitate
+    input_cycles: np.ndarray  # like the bounds, for one pass
+    bounds: np.ndarray
+
+
+def has_teacher(record: Record) -> bool:
+    """Whether the record's order is anything other than the order in which it is stored."""
+    return record.label is not None and record.label.teacher != "compiler"
+
+
+def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterator[tuple[str, list[Record]]]:
+    """A labelled block goes to its label's CPU, any other to each of `cpus` that can run it."""
+    offered = {name: load_cpu(name).isa for name in cpus or shipped_names()}
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        named = record.label.cpu if record.label and has_teacher(record) else ""
+        for name in [named] if named else [cpu for cpu in offered if offered[cpu] == record.isa]:
+            groups.setdefault(name, []).append(record)
+    if records and not groups:
+        raise InputError(
+            f"no block is for {', '.join(offered)}; the first is {records[0].isa} code"
+        )
+    yield from groups.items()
+
+
+def graph_of_block(block: Block, record: Record) -> Graph:
+    """The graph of `block` as it stands, closed by the branch of its `record`."""
+    instructions = block.instructions + block.isa.decode(record.branch)
+    return graph_of(instructions, block.isa, block.memory, record.is_loop)
+
+
+def _pose(record: Record, mode: Mode, rng: np.random.Generator) -> tuple[Graph, np.ndarray | None]:
+    if record.label and has_teacher(record):
+        memory = Memory(record.label.memory)
+        return graph_of_record(record, memory, with_branch=True), np.array(record.order)
+    if mode == Mode.SUPERVISED:  # as stored, the block would give its own answer away
+        block = block_of(record).shuffled(rng)
+        return graph_of_block(block, record), block.target
+    draw = np.searchsorted(np.cumsum(list(MEMORY_SHARES.values()))[:-1], rng.random())
+    return graph_of_record(record, list(MEMORY_SHARES)[draw], with_branch=True), None
+
+
+def prepare_drill(
+    records: Sequence[Record], cpu: str, mode: Mode, seed: Sequence[int]
+) -> tuple[Drill, dict[int, Examples], dict[int, Ints]]:
+    """Return the drill, its examples by padded width, and the block of each example.
+
+    Blocks that are already at their lower bound get no example: the scheduler never shows them to
+    a network.
+    """
+    rng = np.random.default_rng(seed)
+    graphs, targets = zip(*(_pose(record, mode, rng) for record in records), strict=True)
+    problems = problems_of(graphs, load_cpu(cpu))
+    described, standing = describe(problems), Standing(problems, input_orders(problems))
+    taught = np.array([target is not None for target in targets])
+    improvable = np.flatnonzero(standing.open)
+    examples, origins = {}, {}
+    for width, rows in batches(problems.sizes[improvable], 1 << 62):
+        blocks = origins[width] = improvable[rows]
+        known = [targets[block] if taught[block] else np.empty(0) for block in blocks]
+        inputs = timing_inputs(problems, described, blocks, width)
+        examples[width] = Examples(inputs, padded_targets(known, width))
+    costs = standing.totals / problems.passes, standing.bounds / problems.passes
+    return Drill(problems, described.jobs, taught, *costs), examples, origins

@@ -1,0 +1,80 @@
+"""What a user can choose about training. Importing this does not import PyTorch."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pocsnet.errors import InputError
+from pocsnet.model.kinds import Features
+
+HEADS = 8  # of attention; every width is a multiple of this
+
+
+class Encoder(StrEnum):
+    MLP = "mlp"
+    CONV = "conv"
+    LSTM = "lstm"
+    GRU = "gru"
+    GCN = "gcn"
+    SAGE = "sage"
+    TRANSFORMER = "transformer"
+
+
+class Mode(StrEnum):
+    """Where the lesson comes from."""
+
+    SUPERVISED = "supervised"  # each block's label, or the compiler's order if it has none
+    SEMI = "semi"  # a teacher's label where there is one, else a search from the model's own order
+    REINFORCEMENT = "reinforcement"  # the simulated cycles of sampled orders
+
+
+class Decode(StrEnum):
+    """How a doubly stochastic matrix becomes an order."""
+
+    VALID = "valid"  # the best order that breaks no dependency
+    HUNGARIAN = "hungarian"  # the paper's matching, which knows nothing of dependencies
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise InputError(message)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    features: Features = Features.TIMING
+    encoder: Encoder = Encoder.SAGE
+    width: int = 64
+    depth: int = 4
+    dropout: float = 0.0
+    sweeps: int = 3  # of POPOCS; 0 leaves the projection out
+    isa: str = ""  # the one instruction set that code features are learnt for
+
+    def __post_init__(self) -> None:
+        _require(self.encoder in list(Encoder), f"the encoders are {', '.join(Encoder)}")
+        _require(
+            0 < self.width <= 4096 and self.width % HEADS == 0,
+            f"width must be a multiple of {HEADS}, up to 4096, not {self.width}",
+        )
+        _require(0 < self.depth <= 64, f"depth must be 1 to 64, not {self.depth}")
+        _require(0 <= self.dropout < 1, f"dropout must be from 0 to below 1, not {self.dropout}")
+        least = int(self.features == Features.CODE)
+        _require(self.sweeps >= least, f"{self.features} features need {least} or more sweeps")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    mode: Mode = Mode.SUPERVISED
+    cpus: tuple[str, ...] = ()  # for blocks whose label names none; empty means all shipped ones
+    steps: int = 2000
+    minutes: float | None = None  # the run ends at whichever limit comes first
+    batch: int = 2048  # instructions in each step of each process
+    rate: float = 2e-3
+    weight_decay: float = 0.01
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "minutes", "batch", "rate"):
+            value = getattr(self, name)
+            _require(value is None or value > 0, f"{name} must be positive, not {value}")
+        for name in ("weight_decay", "seed"):
+            _require(getattr(self, name) >= 0, f"{name.replace('_', ' ')} must not be negative")
