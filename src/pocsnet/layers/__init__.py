@@ -1,1 +1,21 @@
 """Differentiable projection layers for PyTorch."""
+
+from pocsnet.layers.failures import Info, ProjectionError
+from pocsnet.layers.matching import MatchInfo, match
+from pocsnet.layers.modules import EPOCS, POPOCS
+from pocsnet.layers.orders import popocs, sinkhorn
+from pocsnet.layers.polytopes import epocs
+from pocsnet.projection.status import Status
+
+__all__ = [
+    "EPOCS",
+    "POPOCS",
+    "Info",
+    "MatchInfo",
+    "ProjectionError",
+    "Status",
+    "epocs",
+    "match",
+    "popocs",
+    "sinkhorn",
+]

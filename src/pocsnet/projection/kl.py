@@ -29,6 +29,7 @@ class Tape(NamedTuple):
     mass: np.ndarray  # column sums before the tilt
     mean: np.ndarray
     give: np.ndarray
+    peak: np.ndarray  # [job]: the shift that the weights have and the logits lack
     tilt: np.ndarray  # [job]: the total over the run
     push: np.ndarray  # [job]
     steps: np.ndarray  # [edge]
@@ -44,6 +45,7 @@ def new_tape(size: int) -> Tape:
         history[2],
         history[3],
         history[4],
+        np.empty(size),
         np.empty(size),
         np.empty(size),
         np.empty(size * size // 4 + 1),
@@ -65,9 +67,8 @@ def _start_run(logits: np.ndarray, n: int, order: Structure, tape: Tape) -> None
             logits[job, t] -= top[t]
             peak = max(peak, logits[job, t])
         for t in range(order.first[job], order.stop[job]):
-            logits[job, t] -= peak
-            tape.weights[job, t] = math.exp(logits[job, t])
-        tape.column[0, job], tape.tilt[job] = math.exp(peak), 0.0
+            tape.weights[job, t] = math.exp(logits[job, t] - peak)
+        tape.column[0, job], tape.peak[job], tape.tilt[job] = math.exp(peak), peak, 0.0
 
 
 @numeric
@@ -151,7 +152,7 @@ def fold(logits: np.ndarray, n: int, order: Structure, tape: Tape, sweeps: int) 
         log_row[position] = math.log(row[position])
     for job in range(n):
         column, tilt = tape.column[sweeps, job], tape.tilt[job]
-        log_column = math.log(column) - tilt * order.first[job]
+        log_column = math.log(column) - tape.peak[job] - tilt * order.first[job]
         for t in range(order.first[job], order.stop[job]):
             logits[job, t] += log_row[t] + log_column + tilt * t
             tape.weights[job, t] *= row[t] * column

@@ -1,0 +1,77 @@
+"""Checks and conversions that the public functions share."""
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pocsnet.errors import InputError
+from pocsnet.layers import ops
+from pocsnet.layers.backend import CONVERGE
+
+KERNEL_DEVICES = ("cpu", "cuda", "meta")
+
+
+def sweep_count(iterations: int | None) -> int:
+    if iterations is None:
+        return CONVERGE
+    if not isinstance(iterations, numbers.Integral) or iterations < 1:
+        raise InputError(f"iterations must be None or a positive integer, not {iterations!r}")
+    return int(iterations)
+
+
+def check_floating(name: str, tensor: Any) -> None:
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise InputError(f"{name} must be a floating-point tensor, not {found}")
+
+
+def check_last_dimensions(name: str, tensor: Tensor, *sizes: int) -> None:
+    if tensor.shape[-len(sizes) :] != sizes:
+        wanted = ", ".join(map(str, sizes))
+        raise InputError(f"{name} must have shape (..., {wanted}), not {tuple(tensor.shape)}")
+
+
+def convert(value: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if not isinstance(value, Tensor):
+        return torch.as_tensor(value, dtype=dtype, device=device)
+    return value if value.dtype == dtype and value.device == device else value.to(device, dtype)
+
+
+def at_least_single(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype == torch.float64 else torch.float32
+
+
+def working_type(like: Tensor, iterations: int) -> tuple[torch.device, torch.dtype]:
+    """Where to compute, and in what. A device with no kernel sweeps itself and solves on the CPU."""
+    device, dtype = like.device, at_least_single(like.dtype)
+    if device.type not in KERNEL_DEVICES:
+        if iterations != CONVERGE:
+            return device, dtype
+        device = torch.device("cpu")
+    return device, ops.backend_for(device).working_dtype(dtype)
+
+
+def result_dtype(like: Tensor) -> torch.dtype:
+    """The input's type; under autocast at least float32, as for softmax."""
+    if like.dtype.itemsize < 4 and torch.is_autocast_enabled(like.device.type):
+        return torch.float32
+    return like.dtype
+
+
+def order_operands(
+    name: str, matrix: Tensor, precedes: Any, lengths: Any, device: torch.device
+) -> tuple[Tensor | None, Tensor | None]:
+    """Check a batch of square matrices, and return `precedes` and `lengths` to go with it."""
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise InputError(f"{name} must have shape (..., n, n), not {tuple(matrix.shape)}")
+    if precedes is not None:
+        precedes = convert(precedes, device, torch.bool)
+        check_last_dimensions("precedes", precedes, *matrix.shape[-2:])
+    if lengths is not None:
+        lengths = torch.as_tensor(lengths)
+        if lengths.dtype == torch.bool or (lengths.is_floating_point() and lengths.numel()):
+            raise InputError(f"lengths must be integers, not {lengths.dtype}")
+        lengths = convert(lengths, device, torch.int64)
+    return precedes, lengths

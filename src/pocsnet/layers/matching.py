@@ -1,0 +1,125 @@
+"""Round a relaxed schedule to an order."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pocsnet.errors import InputError
+from pocsnet.jit import kernel
+from pocsnet.layers import cpu
+from pocsnet.layers.arguments import order_operands
+from pocsnet.layers.batching import batch_shape, mapped_first, unflatten
+from pocsnet.layers.failures import raise_for_failure
+from pocsnet.layers.ops import ORDER
+from pocsnet.layers.threads import map_slices
+from pocsnet.orders.decoding import BEAM, decode
+from pocsnet.orders.structure import new_structure
+from pocsnet.projection.samples import Batch, load, new_sample
+from pocsnet.projection.status import Status
+
+_STATUS, _EXACT, _UNORDERED = 0, 1, 2  # columns of the per-sample outcome
+
+
+class MatchInfo(NamedTuple):
+    """One entry per sample."""
+
+    status: Tensor  # a `Status`; 0 is success
+    exact: Tensor  # true if the order is proved best, false if it is the best that a beam found
+
+
+@kernel
+def _decode_batch(batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarray) -> None:
+    size = orders.shape[1]
+    structure, sample = new_structure(size), new_sample(size)
+    for index in range(len(orders)):
+        status, n, _ = load(batch, index, structure, sample)
+        ordered = False
+        for job in range(0 if status else n):
+            ordered |= structure.first[job] > 0
+        if ordered:
+            scores, order = batch.scores[index], orders[index]
+            outcome[index, _EXACT] = decode(scores, structure.reduction, n, beam, order)
+            for position in range(n):
+                if scores[position, order[position]] == -np.inf:
+                    proved = outcome[index, _EXACT]
+                    status = Status.INFEASIBLE.value if proved else Status.UNCONVERGED.value
+        outcome[index, _STATUS], outcome[index, _UNORDERED] = status, 0 if status or ordered else n
+
+
+def _match_batch(batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarray) -> None:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    _decode_batch(batch, beam, orders, outcome)
+    for index in np.flatnonzero(outcome[:, _UNORDERED]):
+        n = outcome[index, _UNORDERED]
+        try:
+            orders[index, :n] = linear_sum_assignment(batch.scores[index, :n, :n], maximize=True)[1]
+        except ValueError:
+            outcome[index, _STATUS] = Status.INFEASIBLE
+
+
+@torch.library.custom_op("pocsnet::match", mutates_args=())
+def _match(
+    P: Tensor, precedes: Tensor | None, lengths: Tensor | None, beam: int, check: bool
+) -> tuple[Tensor, Tensor]:
+    batch, n = batch_shape((P, precedes, lengths), ORDER.ranks), P.shape[-1]
+    flat: Any = ORDER.flat((P.cpu().double(), precedes, lengths), batch)
+    samples = math.prod(batch)
+    orders, outcome = np.tile(np.arange(n), (samples, 1)), np.ones((samples, 3), np.int64)
+
+    def solve(part: slice) -> None:
+        _match_batch(cpu.order_batch(*flat, True, part), beam, orders[part], outcome[part])
+
+    map_slices(solve, samples, 0 if precedes is None else 50 * n**3)
+    if check:
+        raise_for_failure(torch.from_numpy(outcome[:, _STATUS]), flat, batch)
+    orders[outcome[:, _STATUS] != 0] = -1
+    order, info = (unflatten(torch.from_numpy(each), batch) for each in (orders, outcome))
+    return order.to(P.device), info.to(P.device)
+
+
+@_match.register_fake
+def _(P: Tensor, precedes: Tensor | None, lengths: Tensor | None, *_: Any) -> tuple[Tensor, Tensor]:
+    batch = batch_shape((P, precedes, lengths), ORDER.ranks)
+    return P.new_empty((*batch, P.shape[-1]), dtype=torch.int64), P.new_empty(
+        (*batch, 3), dtype=torch.int64
+    )
+
+
+@_match.register_vmap
+def _(_: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, tuple[int, int]]:
+    return _match(*mapped_first(args[:3], ORDER.ranks, dims[:3]), *args[3:]), (0, 0)
+
+
+def match(
+    P: Tensor,
+    precedes: Tensor | None = None,
+    *,
+    lengths: Tensor | None = None,
+    beam: int = BEAM,
+    return_info: bool = False,
+) -> Any:
+    """The valid order that maximises the sum of P[..., t, order[..., t]].
+
+    With no edges this is an assignment problem, and exact. With edges it is exact while no size has
+    more than `beam` down-sets, and a beam search beyond. It runs on the CPU and has no gradient.
+
+    Args:
+        P: [..., t, i], any scores. A score of -inf forbids that position.
+        precedes: [..., a, b] is true if job a must come before job b.
+        lengths: [...] jobs in each sample. Padding stays in place.
+        return_info: return (order, MatchInfo), with -1 for a failed sample, and raise nothing.
+    """
+    P = torch.as_tensor(P).detach()
+    if beam < 1:
+        raise InputError(f"beam must be at least 1, not {beam}")
+    operands = order_operands("P", P, precedes, lengths, P.device)
+    order, outcome = _match(P, *operands, beam, not return_info)
+    return (
+        (order, MatchInfo(outcome[..., _STATUS], outcome[..., _EXACT] != 0))
+        if return_info
+        else order
+    )

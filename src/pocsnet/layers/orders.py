@@ -1,0 +1,103 @@
+"""POPOCS: project scores onto the doubly stochastic matrices that respect a partial order."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from pocsnet.errors import InputError
+from pocsnet.layers import fallback
+from pocsnet.layers.arguments import (
+    at_least_single,
+    check_floating,
+    convert,
+    order_operands,
+    result_dtype,
+    sweep_count,
+    working_type,
+)
+from pocsnet.layers.backend import OrderSettings
+from pocsnet.layers.failures import unpack
+from pocsnet.layers.operators import project_order
+from pocsnet.layers.ops import ORDER
+
+LOG_FLOOR = 1e-7  # the Euclidean projection has true zeros, whose logarithm is taken at this value
+
+
+def _tempered(scores: Tensor, temperature: float | Tensor) -> Tensor:
+    if not isinstance(temperature, Tensor):
+        if not 0 < temperature < math.inf:
+            raise InputError(f"temperature must be positive and finite, not {temperature}")
+        return scores if temperature == 1 else scores / temperature
+    # A bad value becomes NaN, which the kernels report. Forbidden entries and padding stay out of
+    # the division, where they would make the temperature's gradient NaN.
+    temperature = convert(temperature, scores.device, scores.dtype)[..., None, None]
+    finite, valid = scores.isfinite(), temperature > 0
+    scaled = scores.masked_fill(~finite, 0) / torch.where(valid, temperature, 1)
+    return torch.where(valid, torch.where(finite, scaled, scores), math.nan)
+
+
+def _gumbel_noise(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    options = {} if generator is None else {"generator": generator}
+    uniform = torch.rand(like.shape, dtype=like.dtype, device=like.device, **options)  # type: ignore[call-overload]
+    return -(-uniform.clamp(min=torch.finfo(like.dtype).tiny).log()).log()
+
+
+def popocs(
+    scores: Tensor,
+    precedes: Tensor | None,
+    *,
+    geometry: Literal["kl", "euclidean"] = "kl",
+    windows: bool = True,
+    temperature: float | Tensor = 1.0,
+    lengths: Tensor | None = None,
+    iterations: int | None = None,
+    log: bool = False,
+    gumbel: float = 0.0,
+    generator: torch.Generator | None = None,
+    return_info: bool = False,
+) -> Any:
+    """Project G = scores / temperature onto the relaxed schedules of a partial order.
+
+    The result P[..., t, i] is doubly stochastic, and for each edge the later job's expected
+    position exceeds the earlier one's by at least 1. Among such matrices it minimises KL(P, exp G)
+    or |P - G|. Leading dimensions broadcast.
+
+    Args:
+        scores: [..., t, i] scores job i at position t. A score of -inf forbids that position.
+        precedes: [..., a, b] is true if job a must come before job b. Any DAG, or None.
+        geometry: the distance to minimise.
+        windows: also forbid the positions that a job has in no valid order.
+        temperature: a number, or a tensor [...] that may be learned.
+        lengths: [...] jobs in each sample. The rest of its matrix is ignored, and 0 in P.
+        iterations: run and differentiate this many sweeps. None solves to tolerance.
+        log: return log P, with a finite floor so that `target * log P` is never NaN.
+        gumbel: the scale of Gumbel noise, drawn from `generator`, to add to the scores.
+        return_info: return (P, Info), with NaN for a failed sample, and raise no ProjectionError.
+    """
+    check_floating("scores", scores)
+    if geometry not in ("kl", "euclidean"):
+        raise InputError(f"geometry must be 'kl' or 'euclidean', not {geometry!r}")
+    kl = geometry == "kl"
+    settings = OrderSettings(sweep_count(iterations), kl, bool(windows), bool(log) and kl)
+    device, dtype = working_type(scores, settings.iterations)
+    precedes, lengths = order_operands("scores", scores, precedes, lengths, device)
+    logits = convert(scores, device, dtype)
+    if gumbel:
+        logits = logits + gumbel * _gumbel_noise(logits, generator)
+    operands = _tempered(logits, temperature), precedes, lengths
+    if fallback.is_needed(ORDER, operands, settings):
+        value, info = fallback.order_sweeps(operands, settings, not return_info)
+    else:
+        value, info = project_order(operands, settings, not return_info)
+    dtype = result_dtype(scores)
+    if log:
+        value = value.clamp(min=torch.finfo(dtype).min) if kl else value.clamp(min=LOG_FLOOR).log()
+    value = convert(value, scores.device, dtype)
+    return (value, unpack(info.to(scores.device), at_least_single(dtype))) if return_info else value
+
+
+def sinkhorn(scores: Tensor, **options: Any) -> Any:
+    """`popocs` with no order: the doubly stochastic scaling of exp(scores / temperature)."""
+    return popocs(scores, None, **options)

@@ -1,0 +1,264 @@
+"""The converged EPOCS: Goldfarb and Idnani's dual active-set method.
+
+It starts at x and takes in one violated constraint at a time, releasing others whose multipliers
+reach zero on the way. It ends after finitely many steps, at the projection or at a proof that there
+is none. Constraints are numbered: the rows of A, then one per coordinate for its two bounds.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pocsnet.jit import kernel, numeric
+from pocsnet.projection.basis import (
+    Basis,
+    bind_bound,
+    bind_row,
+    express,
+    new_basis,
+    orthogonalise,
+    release_bound,
+    release_row,
+)
+from pocsnet.projection.linear import add_scaled, assign, dot, set_all
+from pocsnet.projection.rows import Polytope, add_row, clamp, row_dot, screen, select
+from pocsnet.projection.status import Status
+
+# Both are relative to the size of the point.
+VIOLATED = 1e-14
+TIGHT = 1e-12
+# What a row's entry in the memo means. A bound's entry is its side.
+SLACK, TOUCHING, BINDING = 0, 1, 2
+_DEPENDENT = -1  # an outcome of `_take_in` besides the statuses
+
+
+class Solver(NamedTuple):
+    basis: Basis
+    scales: np.ndarray  # [row]: 1 / its length
+    row_multipliers: np.ndarray  # [slot in the basis]
+    bound_multipliers: np.ndarray  # [coordinate]
+    distances: np.ndarray  # [constraint]: how far outside, when last measured
+    normal: np.ndarray
+    noise: float  # how far rounding of the caller's data may have moved a unit normal
+
+
+@numeric
+def data_noise(rounding: float) -> float:
+    return max(2 * rounding, 1e-13)
+
+
+@numeric
+def _distance(
+    polytope: Polytope, scales: np.ndarray, which: int, y: np.ndarray
+) -> tuple[float, float]:
+    """How far y is outside a constraint, and the factor that makes its outward unit normal."""
+    if which >= len(scales):
+        column = which - len(scales)
+        above, below = y[column] - polytope.upper[column], polytope.lower[column] - y[column]
+        return (above, 1.0) if above > below else (below, -1.0)
+    if scales[which] == 0:
+        return -np.inf, 0.0
+    excess = (row_dot(polytope, which, y) - polytope.b[which]) * scales[which]
+    if which >= polytope.inequalities and excess < 0:
+        return -excess, -scales[which]
+    return excess, scales[which]
+
+
+@numeric
+def _first_to_release(polytope: Polytope, solver: Solver) -> tuple[float, int]:
+    """The step at which a multiplier reaches zero, and its slot, or ~coordinate for a bound."""
+    basis, step, first = solver.basis, np.inf, 0
+    for slot in range(basis.counts[0]):
+        rate, multiplier = basis.along_rows[slot], max(solver.row_multipliers[slot], 0.0)
+        if (
+            multiplier < step * rate
+            and rate > solver.noise
+            and basis.rows[slot] < polytope.inequalities
+        ):
+            step, first = multiplier / rate, slot
+    for column in range(len(basis.side) if basis.counts[1] else 0):
+        rate, multiplier = basis.along_bounds[column], max(solver.bound_multipliers[column], 0.0)
+        if multiplier < step * rate and rate > solver.noise:
+            step, first = multiplier / rate, ~column
+    return step, first
+
+
+@numeric
+def _take_in(
+    polytope: Polytope,
+    solver: Solver,
+    which: int,
+    distance: float,
+    factor: float,
+    size: float,
+    y: np.ndarray,
+) -> int:
+    """Move y onto a violated constraint, keeping it on those that bind."""
+    basis, normal, column = solver.basis, solver.normal, which - len(solver.scales)
+    multiplier = 0.0
+    while True:
+        set_all(normal, 0.0)
+        if column < 0:
+            add_row(normal, factor, polytope, which)
+        else:
+            normal[column] = factor
+        square = orthogonalise(basis, normal)
+        noise = solver.noise * express(basis, polytope)
+        independent = square > noise * noise
+        if not independent and multiplier == 0 and distance <= noise * size:
+            return _DEPENDENT
+        partial, released = _first_to_release(polytope, solver)
+        full = distance / square if independent else np.inf
+        step = min(partial, full)
+        if not step < np.inf:
+            return Status.INFEASIBLE.value
+        add_scaled(y, -step, normal)
+        add_scaled(solver.row_multipliers, -step, basis.along_rows[: basis.counts[0]])
+        if basis.counts[1]:
+            add_scaled(solver.bound_multipliers, -step, basis.along_bounds)
+        multiplier, distance = multiplier + step, distance - step * square
+        if full <= partial:
+            break
+        if released < 0:
+            release_bound(basis, ~released, polytope)
+        else:
+            assign(solver.row_multipliers[released:], solver.row_multipliers[released + 1 :])
+            release_row(basis, released)
+    if column < 0:
+        solver.row_multipliers[basis.counts[0]] = multiplier
+        bind_row(basis, which, factor, normal, square)
+    else:
+        solver.bound_multipliers[column] = multiplier
+        bind_bound(basis, column, factor, normal, square)
+    return Status.OK.value
+
+
+@numeric
+def _polish(polytope: Polytope, basis: Basis, y: np.ndarray) -> None:
+    """Put y back on the binding constraints, so that its rounding is relative to y and not to x."""
+    for column in range(len(polytope.lower)):
+        if basis.side[column]:
+            y[column] = polytope.upper[column] if basis.side[column] > 0 else polytope.lower[column]
+    count, shift = basis.counts[0], basis.along_rows
+    for j in range(count):
+        excess = (row_dot(polytope, basis.rows[j], y) - polytope.b[basis.rows[j]]) * basis.factors[
+            j
+        ]
+        shift[j] = (excess - dot(basis.triangle[j, :j], shift)) / basis.triangle[j, j]
+    for i in range(count):
+        add_scaled(y, -shift[i], basis.vectors[i])
+
+
+@numeric
+def _round(polytope: Polytope, solver: Solver, size: float, y: np.ndarray) -> tuple[int, int]:
+    """Measure every constraint and take in the violated. Return (status, how many were taken)."""
+    basis, distances, taken = solver.basis, solver.distances, 0
+    set_all(distances, 1.0)
+    for slot in range(basis.counts[0]):
+        distances[basis.rows[slot]] = 0.0
+    for which in range(len(distances)):
+        if distances[which]:
+            distances[which] = _distance(polytope, solver.scales, which, y)[0]
+    # Far constraints first, since near ones are likelier to be released again.
+    while True:
+        threshold = 0.0
+        for which in range(len(distances)):
+            threshold = max(threshold, distances[which])
+        if not threshold > VIOLATED * size:
+            return Status.OK.value, taken
+        threshold = max(threshold / 2, VIOLATED * size)
+        for which in range(len(distances) - 1, -1, -1):
+            if distances[which] >= threshold:
+                distance, factor = _distance(polytope, solver.scales, which, y)
+                distances[which] = distance
+                if distance >= threshold:
+                    outcome = _take_in(polytope, solver, which, distance, factor, size, y)
+                    if outcome > 0:
+                        return outcome, taken
+                    distances[which] = 0.0
+                    taken += outcome != _DEPENDENT
+
+
+@numeric
+def _start(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> None:
+    """Begin at the projection onto the bounds alone."""
+    basis = solver.basis
+    assign(y, x)
+    clamp(polytope, y)
+    basis.counts[0] = basis.counts[1] = 0
+    for column in range(len(x)):
+        basis.side[column] = np.sign(x[column] - y[column])
+        solver.bound_multipliers[column] = abs(x[column] - y[column])
+        basis.counts[1] += x[column] != y[column]
+
+
+@numeric
+def _record(
+    polytope: Polytope, solver: Solver, size: float, y: np.ndarray, memo: np.ndarray
+) -> float:
+    """Note which constraints y touches, and return its worst violation in the rows' own units."""
+    rows, worst = len(solver.scales), 0.0
+    for row in range(rows):
+        distance = solver.distances[row]
+        if solver.scales[row] and (distance >= -TIGHT * size or row >= polytope.inequalities):
+            memo[row] = TOUCHING
+            worst = max(worst, _distance(polytope, solver.scales, row, y)[0] / solver.scales[row])
+    for slot in range(solver.basis.counts[0]):
+        memo[solver.basis.rows[slot]] = BINDING
+    for column in range(len(polytope.lower)):
+        distance, side = _distance(polytope, solver.scales, rows + column, y)
+        memo[rows + column] = side if distance >= -TIGHT * size else 0.0
+    return worst
+
+
+@numeric
+def _solve(
+    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, memo: np.ndarray
+) -> tuple[int, float, int]:
+    """Return (status, residual, constraints taken in)."""
+    _start(polytope, solver, x, y)
+    # At the tip of a cone y is nothing but rounding, so its size needs a floor.
+    floor, steps = 1e-6 * math.sqrt(dot(x, x)), 0
+    while steps <= 100 * len(solver.distances):
+        size = math.sqrt(dot(y, y)) + floor
+        status, taken = _round(polytope, solver, size, y)
+        steps += taken
+        if status:
+            return status, np.nan, steps
+        if taken == 0:
+            clamp(polytope, y)
+            return status, _record(polytope, solver, size, y, memo), steps
+        _polish(polytope, solver.basis, y)
+    return Status.UNCONVERGED.value, np.nan, steps
+
+
+@kernel
+def forward(
+    x: np.ndarray,
+    batch: Polytope,
+    rounding: float,
+    value: np.ndarray,
+    memo: np.ndarray,
+    info: np.ndarray,
+) -> None:
+    """`memo` starts as zeros, one per row and coordinate, and then one that marks success."""
+    rows, size = batch.b.shape[1], x.shape[1]
+    solver = Solver(
+        new_basis(rows, size),
+        np.empty(rows),
+        np.zeros(min(rows, size) + 1),
+        np.empty(size),
+        np.empty(rows + batch.lower.shape[1]),
+        np.empty(size),
+        data_noise(rounding),
+    )
+    for index in range(len(x)):
+        polytope = select(batch, index)
+        status, worst, steps = screen(polytope, x[index], solver.scales), np.nan, 0
+        if not status:
+            status, worst, steps = _solve(polytope, solver, x[index], value[index], memo[index])
+        if status:
+            set_all(value[index], np.nan)
+        memo[index, -1] = not status
+        info[index, 0], info[index, 1], info[index, 2] = status, worst, steps

@@ -1,0 +1,137 @@
+"""KL sweeps over a batch, and the exact gradient of those sweeps."""
+
+import numpy as np
+
+from pocsnet.jit import kernel, numeric
+from pocsnet.orders.structure import Structure, new_structure
+from pocsnet.projection import kl
+from pocsnet.projection.edges import LEAST_GIVE, push_apart, push_apart_backward
+from pocsnet.projection.samples import (
+    Batch,
+    fill,
+    load,
+    load_gradient,
+    new_sample,
+    residual,
+    store,
+)
+
+
+@kernel
+def forward(batch: Batch, sweeps: int, log: bool, value: np.ndarray, info: np.ndarray) -> None:
+    size = value.shape[1]
+    order, sample, tape = new_structure(size), new_sample(size), kl.new_tape(size)
+    for index in range(len(value)):
+        status, n, count = load(batch, index, order, sample)
+        info[index, 0], info[index, 1], info[index, 2] = status, np.nan, 0
+        if status:
+            fill(value[index], np.nan)
+            continue
+        edges = order.edges[:count]
+        kl.sweep_logits(sample.logits, n, order, edges, tape, sweeps)
+        info[index, 1], info[index, 2] = residual(tape.weights, n, order, edges, sample), sweeps
+        result = sample.logits if log else tape.weights
+        store(result, n, order, -np.inf if log else 0.0, value[index])
+
+
+@numeric
+def _undo_edge_step(
+    grad: np.ndarray,
+    n: int,
+    order: Structure,
+    edges: np.ndarray,
+    tape: kl.Tape,
+    sweep: int,
+    scratch: np.ndarray,
+) -> None:
+    """A column's mean and variance move with log P[t] by P[t] o and P[t] (o^2 - variance), where
+    o = t - mean. Both sum to zero, so the normalisation before them has nothing left to remove."""
+    grad_push, grad_mean, grad_give = scratch[0], scratch[1], scratch[2]
+    mean, give, row = tape.mean[sweep], tape.give[sweep], tape.row[sweep]
+    push_apart(edges, mean, give, tape.push, tape.steps)
+    for job in range(n):
+        grad_tilt, push = 0.0, tape.push[job]
+        if push != 0:
+            for t in range(order.first[job], order.stop[job]):
+                grad_tilt += grad[job, t] * t
+            kl.tilt_column(tape.weights, order, job, -push)
+        grad_push[job] = grad_tilt / (1 + kl.reach(order, job) * abs(push))
+    push_apart_backward(edges, give, tape.push, tape.steps, grad_push, grad_mean, grad_give)
+    for job in range(n):
+        if grad_mean[job] != 0 or grad_give[job] != 0:
+            linear = grad_mean[job] / tape.mass[sweep, job]
+            square = grad_give[job] / tape.mass[sweep, job]
+            centre, variance = mean[job], give[job] - LEAST_GIVE
+            for t in range(order.first[job], order.stop[job]):
+                change = linear * (t - centre) + square * ((t - centre) ** 2 - variance)
+                grad[job, t] += tape.weights[job, t] * row[t] * change
+
+
+@numeric
+def _undo_run(
+    grad: np.ndarray,
+    n: int,
+    order: Structure,
+    edges: np.ndarray,
+    tape: kl.Tape,
+    sweeps: int,
+    scratch: np.ndarray,
+) -> None:
+    """Carry the gradient for log P back through a run: each normalisation takes off P sum(grad)."""
+    weights, row_sums = tape.weights, scratch[0]
+    for sweep in range(sweeps - 1, -1, -1):
+        row = tape.row[sweep]
+        for job in range(n):
+            total = 0.0
+            for t in range(order.first[job], order.stop[job]):
+                total += grad[job, t]
+            total *= tape.column[sweep + 1, job]
+            for t in range(order.first[job], order.stop[job]):
+                grad[job, t] -= weights[job, t] * row[t] * total
+        if len(edges):
+            _undo_edge_step(grad, n, order, edges, tape, sweep, scratch)
+        for position in range(n):
+            row_sums[position] = 0.0
+        for job in range(n):
+            for t in range(order.first[job], order.stop[job]):
+                row_sums[t] += grad[job, t]
+        for position in range(n):
+            row_sums[position] *= row[position]
+        for job in range(n):
+            column = tape.column[sweep, job]
+            for t in range(order.first[job], order.stop[job]):
+                grad[job, t] -= weights[job, t] * row_sums[t] * column
+
+
+@kernel
+def backward(
+    batch: Batch, sweeps: int, log: bool, grad: np.ndarray, value: np.ndarray, out: np.ndarray
+) -> None:
+    """Sweep again, keeping only the start of each run, and then undo the runs, last first."""
+    size = value.shape[1]
+    order, sample, tape = new_structure(size), new_sample(size), kl.new_tape(size)
+    adjoint, scratch = np.empty((size, size)), np.empty((3, size))
+    for index in range(len(value)):
+        status, n, count = load(batch, index, order, sample)
+        if status:
+            fill(out[index], 0.0)
+            continue
+        edges = order.edges[:count]
+        load_gradient(grad[index], n, order, sample, adjoint)
+        for job in range(0 if log else n):
+            for t in range(order.first[job], order.stop[job]):
+                adjoint[job, t] *= value[index, t, job]
+        earlier, left = [], sweeps
+        while True:
+            done = kl.run(sample.logits, n, order, edges, tape, left)
+            left -= done
+            if left == 0:
+                break
+            earlier.append((sample.logits.copy(), done))
+            kl.fold(sample.logits, n, order, tape, done)
+        _undo_run(adjoint, n, order, edges, tape, done, scratch)
+        while earlier:
+            logits, done = earlier.pop()
+            kl.run(logits, n, order, edges, tape, done)
+            _undo_run(adjoint, n, order, edges, tape, done, scratch)
+        store(adjoint, n, order, 0.0, out[index])
