@@ -7,12 +7,13 @@ from pocsnet.errors import InputError
 
 if TYPE_CHECKING:
     from pocsnet.api import schedule_assembly
-    from pocsnet.search.jobs import schedule_jobs
+    from pocsnet.jobs import Job, Schedule, schedule_jobs
 
-__all__ = ["InputError", "schedule_assembly", "schedule_jobs"]
+__all__ = ["InputError", "Job", "Schedule", "schedule_assembly", "schedule_jobs"]
 
 # Loaded on first use, so that `pocsnet --help` does not wait for Numba.
-_HOMES = {"schedule_assembly": "pocsnet.api", "schedule_jobs": "pocsnet.search.jobs"}
+_HOMES = {"schedule_assembly": "pocsnet.api"}
+_HOMES |= dict.fromkeys(("Job", "Schedule", "schedule_jobs"), "pocsnet.jobs")
 
 
 def __getattr__(name: str) -> Any:

@@ -98,7 +98,7 @@ def read_labels(source: Source, steps: list[Step | None], definitions: Definitio
     return labels
 
 
-_SILENT = (Kind.LABEL, Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.UNWIND, Kind.PREPROCESSOR)
+_SILENT = frozenset(Kind) - {Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE}
 _NO_REFERENCES = NEUTRAL | _TEXT_DATA | SECTION_WORDS
 
 

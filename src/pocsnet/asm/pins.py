@@ -18,6 +18,8 @@ _EXCLUSIVE_STORE = re.compile(r"stl?x[rp][bh]?|sc\.[wd].*|clrex")
 _LONGEST_EXCLUSIVE = 64  # instructions; both architectures promise progress only to short ones
 # Instructions that act on the one after them. A lone x86 prefix decodes as "(bad)".
 _PREFIXES = re.compile(r"\(bad\)|movprfx|sti|(c\.)?ntl\..*")
+_NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
+_NO_EFFECT = NEUTRAL | SECTION_WORDS
 _NO_BYTES = re.compile(
     r"=|#.*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|endif|arch\w*|cpu|attribute|ident"
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
@@ -63,28 +65,21 @@ def _beside_unknowns(
             previous, pending = [] if step.flow else [index], ""
             continue
         kind, word = statement.kind, statement.word
-        if kind is Kind.LABEL:
-            taken = labels.uses.get(index, Use(0)) & (Use.CODE | Use.DATA | Use.ANCHOR)
-            if taken and index not in labels.anchors and index not in labels.functions:
-                reason = "the address of its label is taken"
-            else:
-                continue
-        elif kind is Kind.UNWIND and not _NO_BYTES.fullmatch(word):
-            if index not in rules:
+        if index in labels.functions:
+            pending = ""
+        elif kind is Kind.UNWIND:
+            if index not in rules and not _NO_BYTES.fullmatch(word):
                 yield previous, "unwind data describes it"
-            continue
-        elif (
-            kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
-            or word in NEUTRAL
-            or word in SECTION_WORDS
-            or _NO_BYTES.fullmatch(word)
-        ):
-            continue
-        else:
-            reason = "it stands beside data or a statement that is not understood"
-        if statement.section in code:
-            yield previous, reason
-            previous, pending = [], reason
+        elif statement.section not in code or kind in _NO_CODE or word in _NO_EFFECT:
+            pass
+        elif kind is Kind.LABEL:
+            if labels.uses.get(index, Use.BRANCH) is not Use.BRANCH and index not in labels.anchors:
+                pending = "the address of its label is taken"
+                yield previous, pending
+        elif not _NO_BYTES.fullmatch(word):
+            pending = "it stands beside data or a statement that is not understood"
+            yield previous, pending
+            previous = []
 
 
 def _sequences(source: Source, steps: list[Step | None]) -> Pins:
@@ -134,7 +129,8 @@ def _measured_code(source: Source, steps: list[Step | None], labels: Labels) -> 
         elif reference.offset:
             yield _span(steps, target, reference.offset), "an offset from a label spans it"
         elif reference.use is Use.CODE and not labels.uses[target] & Use.DATA:
-            if target not in labels.functions or function(origin) == function(target):
+            is_pointer = target in labels.functions and function(origin) != function(target)
+            if not is_pointer:
                 bases.add((function(origin), function(target)))
     for index, step in enumerate(steps):
         if step and step.symbolic and index not in naming and _is_numeric(step):
@@ -170,7 +166,7 @@ def _span(steps: list[Step | None], start: int, offset: int) -> Iterator[int]:
 
 
 def _exception_ranges(source: Source, labels: Labels) -> Pins:
-    """Ranges with a landing pad, which may depend on the registers at any instruction that traps."""
+    """Ranges with a landing pad, which may need the registers as of any instruction that traps."""
     fields = [
         _DIFFERENCE.fullmatch(statement.text)
         for statement in source.statements

@@ -10,12 +10,12 @@ from pocsnet.asm import elf
 from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.source import Kind, Source, normalised
 from pocsnet.asm.step import Step, step_of
 
 # Mark i stands where statement i starts and statement i - 1 ends.
 _MARK, _DIGITS = "pocsnet.", 9
-_LEFT_OUT = (Kind.LOCATION, Kind.UNWIND, Kind.DEBUG, Kind.FENCE)
+_LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 # The bundled assembler has every extension on, and spells some of them unlike the GNU one.
 _EXTENSION_WORDS = (".arch", ".arch_extension", ".cpu")
 _GOT_LOAD = re.compile(r"@gotpcrel|:got_lo12:|^la\s", re.I)
@@ -76,7 +76,7 @@ def probe(
                     not writable or bool(_GOT_LOAD.search(definitions.expanded(text)))
                 )
                 read_only = constant and _loads_only_its_symbol(instructions, isa, text)
-                step = step_of(instructions, " ".join(text.split()), bool(relocated), read_only)
+                step = step_of(instructions, normalised(text), bool(relocated), read_only)
             else:
                 step = known[code] = step_of(instructions)
         steps[index] = step
@@ -94,11 +94,15 @@ def _marked_text(source: Source, wanted: list[bool], keep_extensions: bool) -> s
                 text = f"{_MARK}{index:0{_DIGITS}}: {text}"
         elif kind is Kind.LABEL:
             text += ":"
-        elif kind in _LEFT_OUT or (word in _EXTENSION_WORDS and not keep_extensions):
+        elif (
+            kind in _LEFT_OUT
+            or word == ".loc"
+            or (word in _EXTENSION_WORDS and not keep_extensions)
+        ):
             text = ""
         elif word[:1] == ".":
             text = word + text[len(word) :]
-        if kind is Kind.TEMPLATE and source.text[statement.stop - 1] == ";":
+        if kind in (Kind.TEMPLATE, Kind.DEFINITION) and source.text[statement.stop - 1] == ";":
             text += ";"  # inside a C macro's arguments a line break is only a space
         lines.append(text)
     return "\n".join(lines) + "\n"

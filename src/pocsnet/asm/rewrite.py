@@ -32,10 +32,11 @@ def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
             and items[0] is not statements[block.first]
         ):
             lines.insert(0, newline)  # a label or another statement has the start of this line
-        new = "".join(lines)
-        if stop == len(text) and not text.endswith("\n"):
-            new = new.removesuffix(newline)
-        pieces += [text[done:start], new]
+        if items[-1] is (last := statements[block.stop - 1]):
+            lines[-1] = text[last.lead : stop]
+        elif stop == len(text) and not text.endswith("\n"):
+            lines[-1] = lines[-1].removesuffix(newline)
+        pieces += [text[done:start], *lines]
         done = stop
     return "".join([*pieces, text[done:]])
 

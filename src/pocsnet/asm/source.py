@@ -27,9 +27,10 @@ class Kind(IntEnum):
     LOCATION = 3  # .loc and .file
     UNWIND = 4  # .cfi_*
     DEBUG = 5  # the content of a debug section
-    TEMPLATE = 6  # part of a .macro or .rept, or of a C macro call that spans statements
+    TEMPLATE = 6  # part of a .rept or .irp, or of a C macro call that spans statements
     PREPROCESSOR = 7
     FENCE = 8  # comments that open or close a region to leave alone
+    DEFINITION = 9  # part of a .macro
 
 
 @dataclass(slots=True)
@@ -93,6 +94,13 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
+def normalised(text: str) -> str:
+    """A statement without the white space that carries no meaning."""
+    if '"' in text or "'" in text:
+        return text
+    return " ".join(text.split()).replace(" ,", ",").replace(", ", ",")
+
+
 def read_text(path: Path | int) -> str:
     """The text of a file or file descriptor, read only just past the limit on its size."""
     with open(path, "rb") as file:  # noqa: PTH123
@@ -129,7 +137,7 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
     # Without the preprocessor these lines are comments, but the build may still run it.
     directive = rf"[ \t]*+(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
     cpp = rf"#(?:{directive or _CPP_WORDS})\b"
-    cpp_line = rf"{cpp}(?:[^\n\\/\"]++|{_STRING}|{_BLOCK_COMMENT}|\\\r?\n|[\\/])*+"
+    cpp_line = rf"{cpp}(?:[^\n\\/\"]++|{_STRING}|{_BLOCK_COMMENT}|//{rest}|\\\r?\n|[\\/])*+"
     opener = "/(?!\\*)" if isa_name == "x86_64" else "//"
     hash_is_operand = isa_name == "aarch64"
     trailing = "//" if hash_is_operand else "(?://|#)"
@@ -148,7 +156,7 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
 def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Statement]:
     position = depth = parentheses = 0
     section, previous, stack = ".text", ".text", []
-    in_debug = False
+    in_debug, template = False, Kind.TEMPLATE
     parsed: dict[str, tuple[Kind, str, str]] = {}
     while match := pattern.match(text, position):
         group = match.lastindex or 0
@@ -162,8 +170,10 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
         if kind is Kind.PREPROCESSOR:
             pass
         elif depth or TEMPLATE_DEPTH.get(word) == 1:
+            if not depth:
+                template = Kind.DEFINITION if word == ".macro" else Kind.TEMPLATE
             depth += TEMPLATE_DEPTH.get(word, 0)
-            kind, body = Kind.TEMPLATE, body if word else f"{body}:"
+            kind, body = template, body if word else f"{body}:"
         elif preprocessed and (opened := _unclosed(body)) | parentheses:
             parentheses = max(parentheses + opened, 0)
             kind, body = Kind.TEMPLATE, body if word else f"{body}:"
@@ -186,7 +196,7 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     body = raw
     if "/" in body or "\n" in body:
         body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", body))
-    body = body.strip(" \t\r\f\v")
+    body = body.replace("\n", " ").strip(" \t\r\f\v")
     if is_preprocessor:
         return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
     word = body.split(None, 1)[0].lower() if body.strip() else "?"

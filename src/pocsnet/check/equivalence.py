@@ -8,7 +8,7 @@ from pocsnet.asm.blocks import Block
 from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
 from pocsnet.asm.graph import Memory
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Kind, Statement
+from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.asm.step import Step
 from pocsnet.check.memory import first_unsafe_swap
 from pocsnet.check.unwinding import first_wrong_rule
@@ -53,9 +53,9 @@ def _outline(program: Program) -> Iterator[Statement | int]:
 
 
 def _same(old: Statement, new: Statement) -> bool:
-    if old.kind is not new.kind or '"' in old.text or "'" in old.text:
-        return (old.kind, old.text) == (new.kind, new.text)
-    return old.text.split() == new.text.split()
+    return old.kind is new.kind and (
+        old.text == new.text or normalised(old.text) == normalised(new.text)
+    )
 
 
 def _describe(program: Program, item: Statement | int | None) -> str:

@@ -8,75 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _TAKES_VALUE = frozenset(
-    [
-        "-o",
-        "-x",
-        "-D",
-        "-U",
-        "-I",
-        "-L",
-        "-l",
-        "-B",
-        "-T",
-        "-u",
-        "-z",
-        "-e",
-        "-A",
-        "-MF",
-        "-MT",
-        "-MQ",
-        "-MJ",
-        "-include",
-        "-imacros",
-        "-isystem",
-        "-iquote",
-        "-idirafter",
-        "-iprefix",
-        "-iwithprefix",
-        "-iwithprefixbefore",
-        "-isysroot",
-        "-imultilib",
-        "-imultiarch",
-        "-include-pch",
-        "-Xlinker",
-        "-Xassembler",
-        "-Xpreprocessor",
-        "-Xclang",
-        "-mllvm",
-        "-target",
-        "-arch",
-        "--param",
-        "--sysroot",
-        "-specs",
-        "-wrapper",
-        "-aux-info",
-        "-dumpbase",
-        "-dumpbase-ext",
-        "-dumpdir",
-        "-ivfsoverlay",
-        "--serialize-diagnostics",
-        "--config",
-        "-resource-dir",
-    ]
+    "-o -x -D -U -I -L -l -B -T -u -z -e -A -MF -MT -MQ -MJ -include -imacros -isystem -iquote "
+    "-idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -imultilib -imultiarch "
+    "-include-pch -Xlinker -Xassembler -Xpreprocessor -Xclang -mllvm -target -arch --param "
+    "--sysroot -specs -wrapper -aux-info -dumpbase -dumpbase-ext -dumpdir -ivfsoverlay "
+    "--serialize-diagnostics --config -resource-dir".split()
 )
 _JOINED = ("-o", "-x", "-MF", "-MT", "-MQ")  # these are taken apart, so `-ofoo` reads as `-o foo`
 _NO_MACHINE_CODE = frozenset(
-    [
-        "-E",
-        "-M",
-        "-MM",
-        "-###",
-        "-fsyntax-only",
-        "-emit-llvm",
-        "-emit-ast",
-        "--analyze",
-        "--precompile",
-        "--help",
-        "--version",
-        "-m16",
-        "-m32",
-        "-mx32",
-    ]
+    "-E -M -MM -### -fsyntax-only -emit-llvm -emit-ast --analyze --precompile --help --version "
+    "-m16 -m32 -mx32".split()
 )
 _LANGUAGES = {".c": "c", ".i": "cpp-output", ".ii": "c++-cpp-output", ".s": "assembler"}
 _LANGUAGES |= dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP"), "c++")
@@ -85,8 +26,10 @@ _LINK_FLAGS = ("-l", "-L", "-Wl,", "-Xlinker", "-T", "-z", "-u")
 _PREPROCESSOR_FLAGS = ("-M", "-Wp,", "-Xpreprocessor", "-include", "-imacros", "-D", "-U")
 _NOT_FOR_ASSEMBLING = (*_PREPROCESSOR_FLAGS, *_LINK_FLAGS, "-save-temps", "--serialize", "-v")
 # When one command compiles and links, the driver derives these files' names in its own way.
-_SIDE_FILES = ("--coverage", "-fprofile", "-ftest-coverage", "-gsplit-dwarf", "-save-temps")
-_SIDE_FILES += ("-fstack-usage", "-fdump", "-fcallgraph-info")  # type: ignore[assignment]
+_SIDE_FILES = tuple(
+    "--coverage -fprofile -ftest-coverage -gsplit-dwarf -save-temps -fstack-usage -fdump "
+    "-fcallgraph-info".split()
+)
 _MAX_RESPONSE_DEPTH = 20
 
 Flag = tuple[str, ...]

@@ -1,9 +1,7 @@
 """Scheduling a set of files. Nothing is written until all of them have succeeded."""
 
-import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +19,7 @@ from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
 from pocsnet.report.diff import unified_diff
 from pocsnet.report.summary import Summary, summarise
+from pocsnet.workers import process_pool
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,7 @@ class Run:
             size = sizes[path := paths.pop()]
             yield path, self.schedule_file(path, jobs, lambda share, n=size: advance(n * share))
         if paths:
-            with ProcessPoolExecutor(
-                min(jobs, len(paths)), multiprocessing.get_context("fork")
-            ) as pool:
+            with process_pool(min(jobs, len(paths)), "fork") as pool:
                 for path, result in zip(paths, pool.map(self.schedule_file, paths), strict=True):
                     advance(sizes[path])
                     yield path, result

@@ -1,0 +1,202 @@
+"""Hand-written files: shuffling must keep their text, and their meaning under any definitions."""
+
+import random
+import re
+
+import pytest
+from shuffling import ISAS, random_orders, read, shuffled
+
+from pocsnet.asm import definitions, source
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.rewrite import rewrite
+from pocsnet.check.equivalence import differences
+from pocsnet.errors import InputError
+
+PLAIN = "f:\n\tadd x0, x0, #1 // café\n\t// about the product\n\tmul x1, x2, x3\n\tret\n"
+
+
+def movable(program):
+    """The text of the statements that random orders do move."""
+    statements, moved = program.source.statements, set()
+    for seed in range(30):
+        after = program.reread(shuffled(program, seed)) if seed < 3 else None
+        assert not after or differences(program, after, Memory.ORDERED) == []
+        for number, order in random_orders(program, seed).items():
+            indices = program.blocks[number].indices
+            moved |= {statements[indices[s]].text for at, s in enumerate(order) if at != s}
+    return moved
+
+
+def test_comments_travel_with_their_lines():
+    assert rewrite(read(PLAIN), {0: [1, 0, 2]}) == (
+        "f:\n\t// about the product\n\tmul x1, x2, x3\n\tadd x0, x0, #1 // café\n\tret\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: source.decode(text.encode("latin-1")),
+        lambda text: text.rstrip("\n"),
+        lambda text: text.upper(),
+        lambda text: text.replace("\n", " \t\n"),
+    ],
+)
+@pytest.mark.parametrize("text", [PLAIN, PLAIN.removeprefix("f:\n").removesuffix("\tret\n")])
+def test_the_way_a_file_is_saved_changes_nothing(saved, text):
+    order = {0: [1, 0, 2][: 2 + ("ret" in text)]}
+    assert rewrite(read(saved(text)), order) == saved(rewrite(read(text), order))
+
+
+def test_statements_that_share_a_line_get_lines_of_their_own():
+    program = read("1: add x0, x0, #1; mul x1, x2, x3 // both\n b 1b; nop /* a; b\n */\n")
+    assert program.blocks[0].is_loop
+    assert rewrite(program, {0: [1, 0, 2]}) == (
+        "1:\n mul x1, x2, x3 // both\n add x0, x0, #1\n b 1b; nop /* a; b\n */\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("isa", "text", "count"),
+    [
+        ("x86_64", "mov $';', %al # ; nop\nmov $'#', %bl\n/ nop\n.ascii \"\\\"; nop\"\n", 2),
+        ("aarch64", "# nop\nmov x0, #(8/2) // ; nop\n/* nop\n*/ mov x1, /* ; */ #1\n", 2),
+        ("riscv64", 'li a0, 1 # "\nli a1, 2; li a2, 3\n.string "/*"\nli a3, 4\n', 4),
+    ],
+)
+def test_comments_and_strings_hide_separators(isa, text, count):
+    assert sum(len(block.steps) for block in read(text, isa).blocks) == count
+
+
+def test_a_macro_call_moves_as_one_and_repeats_stay_put():
+    program = read(
+        "acc .req x9\n.macro twice r\n add \\r, \\r, #1\n add \\r, \\r, #2\n.endm\n"
+        "f: twice acc\n mul x1, x2, x3\n"
+        ".rept 2\n add x4, x4, #1\n add x5, x5, #1\n.endr\n"
+        ".irp r, x6, x7\n add \\r, \\r, #1\n add x8, x8, #1\n.endr\n"
+    )
+    assert [len(step.instructions) for step in program.blocks[0].steps] == [2, 1]
+    assert len(program.blocks) == 1
+    assert movable(read(program.source.text.split(".rept")[0])) == {"twice acc", "mul x1, x2, x3"}
+
+
+BODY = "f:\n nop\n {}\n nop\n mul x4, x5, x6\n eor x7, x7, x8\n ret\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "statement"),
+    [
+        ("a.S", "#ifdef B\n#define R x1\n#else\n#define R x0\n#endif", "add R, R, #1"),
+        ("a.S", "#ifndef N\n#define N 4\n#endif\n#define M (N + 1)", "add x0, x0, #M"),
+        ("a.S", "#ifdef B\n#define x0 x1\n#endif", "add x0, x0, #1"),
+        ("a.S", "#ifdef B\n#define r1 x2\n#endif\nr1 .req x0\n#define R(n) r##n", "neg R(1), x3"),
+        ("a.S", "", "add x0, x0, #GIVEN"),
+        ("a.S", "", "add x0, x0, #__SIZEOF_POINTER__"),
+        ("a.S", "#define L(x) x: add x0, x0, #1", "L(there)"),
+        ("a.s", "", "add x0, x0, #GIVEN"),
+        ("a.s", ".ifdef B\nr .req v1\n.else\nr .req v0\n.endif", "not r.16b, r.16b"),
+        ("a.s", ".macro m\n.ifdef B\nneg x1, x1\n.endif\nneg x0, x0\n.endm", "m"),
+        ("a.s", ".macro m\n.if GIVEN\nneg x1, x1\n.endif\n.endm\n.macro n\nm\n.endm", "n"),
+        ("a.s", ".macro al n, r\n\\n .req \\r\n.endm\n.ifndef B\nal t, x0\n.endif", "neg t, t"),
+        ("a.s", "i = 0\n.macro m\nadd x0, x0, #i\ni = i + 1\n.endm", "m"),
+        ("a.s", ".macro m\n1: add x0, x0, #1\n.endm", "m"),
+        (
+            "a.s",
+            ".macro m\nadd x0, x0, #1\n.cfi_undefined 0\n.endm\n.cfi_startproc",
+            "m\n.cfi_endproc",
+        ),
+    ],
+)
+def test_what_another_build_could_expand_differently_is_opaque(name, header, statement):
+    program = read(header + "\n" + BODY.format(statement), name=name, define=("GIVEN=1",))
+    held = [program.source.statements[index].text for index in program.opaque]
+    assert statement.split("\n")[0] in held
+    assert movable(program) == {"mul x4, x5, x6", "eor x7, x7, x8"}
+
+
+def test_code_and_definitions_inside_one_conditional_are_scheduled(tmp_path):
+    (tmp_path / "an include").mkdir()
+    (tmp_path / "an include/r.h").write_text("#ifndef R_H\n#define R_H\n#define R x0\n#endif\n")
+    (tmp_path / "m.inc").write_text(".macro m\n neg x7, x7\n.endm\n")
+    text = (
+        '#include "r.h"\n.include "m.inc"\n#ifdef __aarch64__\n#define PAIR(a, b) \\\n a; b\n'
+        "#define S x1\nf:\n add R, R, #1\n add S, S, #1\n m\n"
+        "#if 1\n neg x2, x2\n#else\n neg x3, x3\n#endif\n PAIR(neg_x4,\n neg_x4)\n#endif\n"
+    ).replace("neg_x4", "nop")
+    program = read(text, name=str(tmp_path / "a.S"), include=(tmp_path / "an include",))
+    assert movable(program) == {"add R, R, #1", "add S, S, #1", "m"}
+
+
+def test_a_conditional_in_an_include_is_seen(tmp_path):
+    (tmp_path / "r.h").write_text("#ifdef B\n#define R x1\n#else\n#define R x0\n#endif\n")
+    program = read('#include "r.h"\n' + BODY.format("neg R, R"), name=str(tmp_path / "a.S"))
+    assert list(program.opaque.values()) == [definitions.VARIABLE]
+
+
+def test_fused_pairs_stay_together():
+    program = read("aese v0.16b, v1.16b\naesmc v0.16b, v0.16b\nneg x0, x0\nneg x1, x1\n")
+    texts = {shuffled(program, seed, fusions={("aese", "aesmc")}) for seed in range(20)}
+    assert len(texts) > 1
+    assert all("v1.16b\naesmc" in text for text in texts)
+
+
+def test_erratum_835769_is_never_created():
+    text = (
+        "ldr x0, [x9]\nnop\nmadd x1, x2, x3, x4\nldr x5, [x9]\nneg x6, x6\nsmaddl x7, w2, w3, x4\n"
+        "ldr x8, [x9]\nneg x10, x10\n1:\nmsub x11, x2, x3, x4\nldr x12, [x9]\nneg x13, x13\n"
+    )
+    program, hazard = read(text), re.compile(r"ldr.*\n(1:\n)?(madd|smaddl|msub)")
+    for seed in range(40):
+        safe = shuffled(program, seed, errata={"835769"})
+        assert not hazard.search(safe)
+        assert "nop\nmadd" in safe
+    unsafe = next(t for seed in range(40) if hazard.search(t := shuffled(program, seed)))
+    assert not differences(program, program.reread(unsafe), Memory.ORDERED)
+    assert differences(program, program.reread(unsafe), Memory.ORDERED, {"835769"})
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("preprocessed", [False, True])
+def test_statements_tile_any_text(isa, preprocessed):
+    parts = [*"\n\n;:#/*\"'\\(), \t\r=é", "/*", "*/", "//", "nop", "1:", ".macro m", ".endm"]
+    parts += ["#if", "# pocsnet: off", "#APP", ".section .debug_x", ".byte 1", ".popsection"]
+    rng = random.Random(0)
+    for _ in range(1500):
+        text = "".join(rng.choices(parts, k=rng.randrange(25)))
+        lexed, done = source.lex(text, "a.s", isa, preprocessed), 0
+        for one in lexed.statements:
+            assert done == one.lead <= one.start <= one.end <= one.stop, text
+            assert "\n" not in one.text, text
+            done = one.stop
+        assert not source.lex(text[done:], "a.s", isa, preprocessed).statements, text
+        definitions.read_definitions(lexed, isa, definitions.Assembler()).opaque(lexed)
+
+
+DOUBLING = "".join(f".macro m{n + 1}\nm{n}\nm{n}\n.endm\n" for n in range(60))
+CPP_DOUBLING = "".join(f"#define M{n + 1} M{n}; M{n}\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.s", "nop\n" + "x" * (source.MAX_LINE + 1), "a.s:2: longer than the limit"),
+        ("a.s", "nop\n.rept 1000000000\nnop\n.endr", "a.s:2: this expands to more"),
+        ("a.s", ".rept 9999\n.rept 9999\nnop\n.endr\n.endr", "a.s:1: this expands to more"),
+        ("a.s", f".macro m0\nnop\n.endm\n{DOUBLING}m60", "a.s:244: this expands to more"),
+        ("a.S", f"#define M0 nop\n{CPP_DOUBLING}M60", "a.S:62: this expands to more"),
+        ("a.s", ".macro m\nm\n.endm\nm", "a.s:4: macros cannot be nested"),
+        ("a.s", "nop\n\0", "binary"),
+    ],
+    ids=range(7),
+)
+def test_input_past_a_limit_is_refused(name, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text, name=name)
+
+
+def test_a_file_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(source, "MAX_BYTES", 2**20)
+    with pytest.raises(InputError, match="larger than the limit of 1 MiB"):
+        read("nop\n" * 2**19)

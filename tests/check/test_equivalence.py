@@ -1,0 +1,136 @@
+import random
+from dataclasses import replace
+
+import pytest
+from shuffling import random_order, read
+
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.graph import Edge, Memory
+from pocsnet.asm.rewrite import rewrite
+from pocsnet.check.equivalence import differences
+
+TEXT = """\
+    .globl f
+f:  .cfi_startproc
+    sub sp, sp, #16
+    .cfi_def_cfa_offset 16
+    adrp x3, one
+    add x0, x0, #1
+    str x0, [x1]
+.La:
+    mul x2, x0, x0
+    cbz x2, .La
+.Lb:
+    bl g
+    ret
+    .cfi_endproc
+    .data
+one: .quad 5
+two: .ascii "a  b"
+"""
+
+
+def proved(before, after, memory=Memory.ORDERED):
+    program = read(before)
+    return not differences(program, program.reread(after), memory)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("#1\n", "#2\n"),
+        ("x3, one", "x3, two"),
+        ("x3, one", "x3, one+4096"),
+        ("x2, .La", "x2, .Lb"),
+        ("cbz", "cbnz"),
+        ("bl g", "bl h"),
+        (".quad 5", ".quad 6"),
+        ("a  b", "a b"),
+        (".globl f", ""),
+        ("offset 16", "offset 32"),
+        ("    .cfi_def_cfa_offset 16\n", ""),
+        ("    str x0, [x1]\n", ""),
+        ("    str x0, [x1]\n", "str x0, [x1]\nstr x0, [x1]\n"),
+        ("    str x0, [x1]\n.La:", ".La:\nstr x0, [x1]"),
+        ("    ret\n", "ret\nret\n"),
+        ('"a  b"\n', '"a  b"\n.byte 0\n'),
+    ],
+)
+def test_any_other_change_is_refused(old, new):
+    assert old in TEXT
+    assert not proved(TEXT, TEXT.replace(old, new))
+    assert not proved(TEXT.replace(old, new), TEXT)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("add x0, x0, #1", "ADD X0,X0,1 // same"),
+        ("\n", "\r\n\n"),
+        ("x3, one", "x3,one"),
+        ("5", " 5"),
+    ],
+)
+def test_spelling_does_not_matter(old, new):
+    assert proved(TEXT, TEXT.replace(old, new))
+
+
+def test_an_unwind_rule_may_not_fall_behind():
+    rule, step = "    .cfi_def_cfa_offset 16\n", "    adrp x3, one\n"
+    assert not proved(TEXT, TEXT.replace(rule + step, step + rule))
+
+
+FORMS = {
+    "aarch64": (
+        "add {r}, {r}, {r}|adds {r}, {r}, #8|csel {r}, {r}, {r}, lo|ldr {r}, [{r}, #{n}]|"
+        "str {r}, [{r}, #{n}]|add {r}, {r}, #{n}|str {r}, [sp, #{n}]|sub sp, sp, #16|dmb ish",
+        ["x0", "x1", "x2", "x3", "x29"],
+    ),
+    "x86_64": (
+        "add {r}, {r}|inc {r}|adc {r}, {r}|cmove {r}, {r}|mov {n}({r}), {r}|mov {r}, {n}({r})|"
+        "lea {n}({r}), {r}|push {r}|shl %cl, {r}|mov {r}, {n}({r},{r},8)",
+        ["%rax", "%rcx", "%rsi", "%rdi", "%rbp"],
+    ),
+}
+
+
+def random_program(isa, rng, blocks, size):
+    forms, registers = FORMS[isa]
+    lines = []
+    for number in range(blocks):
+        lines.append(f"b{number}:")
+        for line in rng.choices(forms.split("|"), k=size):
+            while "{r}" in line:
+                line = line.replace("{r}", rng.choice(registers), 1)
+            lines.append(line.format(n=rng.choice((0, 8, 16, 24))))
+    return read("\n".join(lines) + "\n", isa)
+
+
+@pytest.mark.parametrize("isa", FORMS)
+@pytest.mark.parametrize("memory", Memory)
+@pytest.mark.parametrize(("blocks", "size"), [(300, 12), (2, 600)])
+def test_every_order_that_the_graph_allows_is_proved(isa, memory, blocks, size):
+    rng = random.Random(1)
+    program = random_program(isa, rng, blocks, size)
+    orders = {n: random_order(block_graph(program, n, memory)[0], rng) for n in range(blocks)}
+    assert differences(program, program.reread(rewrite(program, orders)), memory) == []
+
+
+@pytest.mark.parametrize("isa", FORMS)
+@pytest.mark.parametrize("memory", Memory)
+def test_a_missing_edge_makes_the_checker_fail(isa, memory):
+    rng = random.Random(2)
+    program, orders, dropped = random_program(isa, rng, 300, 8), {}, {}
+    for number, block in enumerate(program.blocks):
+        graph, _ = block_graph(program, number, memory)
+        # Copies of one statement may trade places unnoticed, and so may writes that nothing reads.
+        if len({step.identity for step in block.steps}) < len(block.steps):
+            continue
+        edge = rng.choice([e for e in graph.edges if not e.reason.startswith("write after")])
+        others = [one for one in graph.edges if one != edge]
+        order = random_order(replace(graph, edges=(*others, Edge(edge[1], edge[0], ""))), rng)
+        if len(order) == len(graph.jobs):  # otherwise other edges imply this one
+            orders[number], dropped[number] = order, edge
+    found = differences(program, program.reread(rewrite(program, orders)), memory)
+    assert len(orders) > 50
+    assert {n: dropped[n] for n in orders.keys() - {one.block for one in found}} == {}

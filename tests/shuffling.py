@@ -1,0 +1,68 @@
+"""A scheduler that picks valid orders at random, which finds missing edges far faster than one
+that tries to be good. `python tests/shuffling.py ARGS` is `pocsnet ARGS` with this scheduler."""
+
+import random
+import sys
+from types import SimpleNamespace
+
+from pocsnet.asm.assembler import Assembler
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.program import read_program
+from pocsnet.asm.rewrite import rewrite
+
+ISAS = ("x86_64", "aarch64", "riscv64")
+CPUS = {"x86_64": "haswell", "aarch64": "cortex-a55", "riscv64": "sifive-u74"}
+
+
+def random_order(graph, rng):
+    waiting = [0] * len(graph.jobs)
+    successors = [[] for _ in graph.jobs]
+    for before, after, _ in graph.edges:
+        waiting[after] += 1
+        successors[before].append(after)
+    ready, order = [job for job, count in enumerate(waiting) if not count], []
+    while ready:
+        # Favouring late jobs gives orders far from the input.
+        order.append(ready.pop(rng.randrange(len(ready)) if rng.random() < 0.7 else -1))
+        for job in successors[order[-1]]:
+            waiting[job] -= 1
+            if not waiting[job]:
+                ready.append(job)
+    return order
+
+
+def read(text, isa="aarch64", name="test.s", **assembler):
+    return read_program(text, name, get_isa(isa), Assembler(**assembler))
+
+
+def random_orders(program, seed, memory=Memory.ORDERED, fusions=(), errata=()):
+    rng, orders = random.Random(seed), {}
+    for number in range(len(program.blocks)):
+        graph, starts = block_graph(program, number, memory, fusions, errata)
+        order = [s for job in random_order(graph, rng) for s in range(starts[job], starts[job + 1])]
+        if order != sorted(order):
+            orders[number] = order
+    return orders
+
+
+def shuffled(program, seed, **rules):
+    """The text with every block in a random valid order, unchecked."""
+    return rewrite(program, random_orders(program, seed, **rules))
+
+
+def order_blocks(graphs, cpu, *, seed, **_):
+    rng = random.Random(seed)
+    orders = [random_order(graph, rng) for graph in graphs]
+    return [
+        SimpleNamespace(order=order, before=1, after=order == sorted(order), bound=0, untimed=0)
+        for order in orders
+    ]
+
+
+if __name__ == "__main__":
+    from pocsnet.cli import main
+
+    sys.modules["pocsnet.ordering"] = sys.modules[__name__]
+    main()
