@@ -84,7 +84,9 @@ def failed_backtraces(program, compiler, tmp_path):
         start = program.source.statements[index].start
         if "pcrel_hi" not in program.source.statements[index].text:
             text = f"{text[:start]}{TRAPS[isa]}; {text[start:]}"
-    built = link(isa, compiler, text, tmp_path / "a", "-O1", "-g", PROGRAMS / "backtrace.c")
+    built = link(
+        isa, compiler, text, tmp_path / "a", "-O1", "-funwind-tables", PROGRAMS / "backtrace.c"
+    )
     try:
         traps, failures = map(int, run(isa, built).split())
     except AssertionError:

@@ -129,6 +129,13 @@ def test_code_and_definitions_inside_one_conditional_are_scheduled(tmp_path):
     assert movable(program) == {"add R, R, #1", "add S, S, #1", "m"}
 
 
+def test_labels_spelled_by_a_macro_are_labels():
+    text = "#if 1\n#define L(x) .L##x\n#endif\nf: nop\nL(loop): neg x0, x0\nneg x1, x1\nb L(loop)\n"
+    program = read(text.replace("#endif\n", "") + "#endif\n", name="a.S")
+    assert program.blocks[-1].is_loop
+    assert movable(program) == {"neg x0, x0", "neg x1, x1"}
+
+
 def test_a_conditional_in_an_include_is_seen(tmp_path):
     (tmp_path / "r.h").write_text("#ifdef B\n#define R x1\n#else\n#define R x0\n#endif\n")
     program = read('#include "r.h"\n' + BODY.format("neg R, R"), name=str(tmp_path / "a.S"))

@@ -96,6 +96,8 @@ CASES = [
     (A, NEVER, "b #8|add x0, x0, #1|mul x4, x5, x6|"),
     (A, NEVER, "adr x9, 1f+8; br x9; 1: nop|add x0, x0, #1|mul x4, x5, x6|"),
     (A, NEVER, "adr x9, 1f; sub x9, x9, x8; br x9|add x0, x0, #1|mul x4, x5, x6|nop; 1:"),
+    (A, NEVER, "|mov x9, #(. - f)|mul x4, x5, x6|"),
+    (A, NEVER, "N = 8; b N|add x0, x0, #1|mul x4, x5, x6|"),
     (A, NEVER, "|adr x9, .|mul x4, x5, x6|"),
     (A, NEVER, "\n//APP|add x0, x0, #1|mul x4, x5, x6|//NO_APP"),
     (A, NEVER, "// pocsnet: off|add x0, x0, #1|mul x4, x5, x6|// pocsnet: on"),
@@ -111,6 +113,7 @@ CASES = [
     (R, NEVER, "lr.w a0, (a1)|addi a0, a0, 1|mul a4, a5, a6|sc.w a2, a0, (a1)"),
     (R, NEVER, "1:|auipc a0, %pcrel_hi(one)|mul a1, a2, a3|addi a0, a0, %pcrel_lo(1b)"),
     (R, ORDERED, "|.Lh: auipc a0, %pcrel_hi(one)|mul a1, a2, a3|addi a0, a0, %pcrel_lo(.Lh)"),
+    (R, ORDERED, "|.Lh: auipc a0, %pcrel_hi(f)|mul a1, a2, a3|addi a0, a0, %pcrel_lo(.Lh)"),
     (R, PLAIN, "|sw a0, 0(a1)|sw a2, 4(a1)|"),
     (R, NEVER, "|sd a0, 0(a1)|lw a2, 4(a1)|"),
 ]

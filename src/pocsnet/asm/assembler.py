@@ -26,6 +26,19 @@ _FEATURES = {
     "riscv64": "m a f d c v zicsr zifencei zba zbb zbc zbs zbkb zbkx zkn zks zfh zfa zicond "
     "zicbom zicbop zicboz zihintpause zihintntl zawrs zvbb zvbc zvkng zvksg zvfh",
 }
+# Spellings that only the GNU assembler takes, and what LLVM's needs instead. With every extension
+# on, directives that select them, by names on which the two disagree, can go.
+_EXTENSIONS = (r"\n\.(?:arch|arch_extension|cpu)[ \t].*", "\n")
+_RESPELLINGS = {
+    "x86_64": [_EXTENSIONS],
+    "intel": [
+        (r"OFFSET FLAT:", "OFFSET "),
+        (r"\[(QWORD PTR .*?)\];", r"\1;"),
+        (r"movsx(\s+r\w+,\s*(?:e\w\w\b|r\d+d\b|DWORD ))", r"movsxd\1"),
+    ],
+    "aarch64": [_EXTENSIONS],
+    "riscv64": [],
+}
 _PROBE = "pocsnet-probe"
 _ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
 
@@ -54,6 +67,9 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
     seconds = MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
     command = list(assembler.command)
     if not command:
+        dialects = [isa_name, *["intel"] * (".intel_syntax" in text)]
+        for pattern, replacement in (row for name in dialects for row in _RESPELLINGS[name]):
+            text = re.sub(pattern, replacement, "\n" + text)[1:]
         features = [f"+{name}" for name in _FEATURES[isa_name].split()]
         command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
         command += [word for feature in features for word in ("-target-feature", feature)]

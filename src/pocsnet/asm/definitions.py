@@ -25,7 +25,9 @@ _ASSIGNMENTS = {"=", ".set", ".equ", ".equiv", ".eqv", ".unreq", ".purgem", "#un
 _INCLUDES = {".include", "#include", "#include_next"}
 _PLAIN_DIRECTIVES = re.compile(r"\.(if\w*|else\w*|endif|rept?|irpc?|endr|endm\w*|exitm|err\w*)")
 _TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
-_PASTING = re.compile(r"##|(?<!\\)\b\w+\\\w|\\\w+(\\\(\))?\\\w|\\\(\)\w")
+_PASTING = re.compile(r"(?<!\.L)(?<!\.L )##|(?<!\\)\b\w+\\\w|\\\w+(\\\(\))?\\\w|\\\(\)\w")
+# An argument can bring a label, a directive or further statements of its own.
+_SMUGGLING = re.compile(r'[;"]|[\w)]\s*:(?![\w.:%\[(])|[\s,(]\.(?!L)[a-z]{3}')
 _PREDEFINED = re.compile(r"__\w+__")
 
 Scope = tuple[int, ...]  # the branches of conditionals that enclose a statement
@@ -120,10 +122,7 @@ class Definitions:
         ):
             return VARIABLE
         macros = [one for one in used if one.is_macro]
-        # An argument can smuggle in a label or a directive of its own.
-        smuggles = macros and re.search(
-            r'[;"]|(?<![\w:%])\w+:(?![:\w\[(])|[\s,(]\.(?!L)[a-z]{3}', text
-        )
+        smuggles = macros and _SMUGGLING.search(text)
         return STATEFUL if smuggles or not all(one.is_plain for one in macros) else ""
 
     def _used(self, text: str) -> dict[str, list[Definition]]:

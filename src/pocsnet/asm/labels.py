@@ -8,7 +8,7 @@ from enum import Flag, auto
 
 from pocsnet.asm.definitions import WORD, Definitions
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.asm.source import SECTION_WORDS, Kind, Source
+from pocsnet.asm.source import NAME, SECTION_WORDS, Kind, Source
 from pocsnet.asm.step import Step
 
 # The names that compilers give to labels that only debug data refers to.
@@ -17,6 +17,7 @@ _DECLARATIONS = frozenset({".globl", ".global", ".weak", ".type", ".hidden", ".p
 ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
 NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
 _TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
+_LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
 _NUMERIC = re.compile(r"(\d+)([bf])")
 _ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
 
@@ -121,7 +122,7 @@ def _find_labels(source: Source, labels: Labels) -> None:
     named = []
     for name, places in labels.places.items():
         places.reverse()
-        if not (name.startswith(".L") or name.isdigit()):
+        if not (name.startswith(".L") or name.isdigit() or "(" in name):
             named += [(place, name) for place in places if place in labels.in_code]
     named.sort()
     labels.functions = {
@@ -135,14 +136,18 @@ _AFTER = re.compile(r"[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
 
 
 def _references(text: str, index: int, use: Use, labels: Labels) -> Iterator[Reference]:
-    for match in WORD.finditer(text):
-        name = match[0].removeprefix("$")  # AT&T's mark of an immediate
+    for match in _LABEL.finditer(text):
+        name = (
+            match[1] + match[2] if match[2] and match[1] + match[2] in labels.places else match[1]
+        )
+        end = match.start() + len(name)
+        name = name.removeprefix("$")  # AT&T's mark of an immediate
         targets = labels.resolve(name, index) if name else []
         if not targets:
             continue
         before = text[max(match.start() - 32, 0) : match.start()]
         kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
-        offset = _offset(before, text, match.end(), index, labels)
+        offset = _offset(before, text, end, index, labels)
         for target in targets:
             yield Reference(index, target, kind, offset)
 

@@ -4,11 +4,12 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 
+from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import NEUTRAL, Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import SECTION_WORDS, Kind, Source
-from pocsnet.asm.step import Step
+from pocsnet.asm.step import Step, is_pc_relative
 from pocsnet.asm.unwind import Rule
 
 Pins = Iterator[tuple[Iterable[int], str]]
@@ -30,11 +31,16 @@ _FENCES |= {".code32": ".code64"}
 _FENCE_REASONS = {"on": "it is fenced off", "NO_APP": "it is inline assembly"}
 # A decoder cannot tell these RISC-V extensions from the floating-point ones.
 _REUSED_ENCODINGS = re.compile(r"z[fdh]inx|zcm[pt]|zce", re.I)
+_IDENTIFIER = re.compile(r"\b[a-z_]\w*|\b\d+[bf]\b")
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 
 def find_pins(
-    source: Source, probed: Probe, labels: Labels, rules: Mapping[int, Rule]
+    source: Source,
+    probed: Probe,
+    labels: Labels,
+    rules: Mapping[int, Rule],
+    definitions: Definitions,
 ) -> dict[int, str]:
     """The reason why nothing may cross each pinned statement."""
     steps = probed.steps
@@ -43,7 +49,7 @@ def find_pins(
         (probed.thread_local, "the linker may rewrite thread-local accesses"),
         *_beside_unknowns(source, steps, labels, rules),
         *_sequences(source, steps),
-        *_measured_code(source, steps, labels),
+        *_measured_code(definitions, steps, labels),
         *_exception_ranges(source, labels),
         *_fenced(source),
     ):
@@ -104,7 +110,7 @@ def _sequences(source: Source, steps: list[Step | None]) -> Pins:
             yield run[: next(ends, len(run))], "it is inside an exclusive load and store"
 
 
-def _measured_code(source: Source, steps: list[Step | None], labels: Labels) -> Pins:
+def _measured_code(definitions: Definitions, steps: list[Step | None], labels: Labels) -> Pins:
     """Code that is reached by arithmetic on addresses, not through a label of its own."""
     starts = [0, *labels.functions, len(steps)]
 
@@ -133,25 +139,22 @@ def _measured_code(source: Source, steps: list[Step | None], labels: Labels) -> 
             if not is_pointer:
                 bases.add((function(origin), function(target)))
     for index, step in enumerate(steps):
-        if step and step.symbolic and index not in naming and _is_numeric(step):
-            yield [index], "it uses its own address"
-            if step.flow or len(step.instructions) > 1:
-                whole.add(function(index))
-            else:
+        if not step or not step.symbolic or index in naming or step.relocated:
+            continue
+        if is_pc_relative(step.instructions) and "=" not in step.symbolic:  # or a literal pool
+            # It gives a distance as a number, or names a label that a macro defines.
+            operand = re.split("[ ,]", step.symbolic, maxsplit=1)[-1].rpartition(",")[2].lower()
+            if not step.flow:
+                yield [index], "it uses its own address"
                 bases.add((function(index), function(index)))
-    computed = (
-        {function(index) for index, step in enumerate(steps) if step and step.flow is Flow.INDIRECT}
-        if bases
-        else set()
-    )
-    whole |= {home for user, home in bases if user in computed}
+            elif set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
+                whole.add(function(index))
+    if bases:
+        jumps = (index for index, step in enumerate(steps) if step and step.flow is Flow.INDIRECT)
+        computed = set(map(function, jumps))
+        whole |= {home for user, home in bases if user in computed}
     for span in whole:
         yield span, "its function computes addresses of instructions"
-
-
-def _is_numeric(step: Step) -> bool:
-    """Whether a pc-relative statement gives its distance as a number rather than by a name."""
-    return not step.relocated and "=" not in step.symbolic
 
 
 def _span(steps: list[Step | None], start: int, offset: int) -> Iterator[int]:

@@ -11,14 +11,16 @@ from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
 from pocsnet.asm.source import Kind, Source, normalised
-from pocsnet.asm.step import Step, step_of
+from pocsnet.asm.step import Step, is_pc_relative, step_of
 
 # Mark i stands where statement i starts and statement i - 1 ends.
 _MARK, _DIGITS = "pocsnet.", 9
 _LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
-# The bundled assembler has every extension on, and spells some of them unlike the GNU one.
-_EXTENSION_WORDS = (".arch", ".arch_extension", ".cpu")
 _GOT_LOAD = re.compile(r"@gotpcrel|:got_lo12:|^la\s", re.I)
+# The assembler works out distances between labels itself, which leaves no trace in the object.
+_DISTANCE = re.compile(
+    r"%pcrel_lo|-[\s(]*(?:(?![vz]\d)[A-Za-z_.]|\d+[bf]\b)|(?<![\w.)])\.(?![\w\\])"
+)
 _RELOCATED, _WRITABLE, _THREAD_LOCAL = range(3)
 
 
@@ -40,7 +42,7 @@ def probe(
     statements = source.statements
     wanted = np.array([statement.kind is Kind.INSTRUCTION for statement in statements], np.bool_)
     wanted[list(opaque)] = False
-    text = _marked_text(source, wanted.tolist(), keep_extensions=bool(assembler.command))
+    text = _marked_text(source, wanted.tolist())
     try:
         result = assemble(text, isa.name, assembler, source.preprocessed)
     except AssemblyError as error:
@@ -67,23 +69,23 @@ def probe(
         strict=True,
     ):
         code = result.data[start:stop]
-        step = None if relocated else known.get(code)
+        text = statements[index].text
+        key = (text, code, relocated)
+        step = known.get(key)
         if step is None:
-            instructions = isa.decode(code)
-            if relocated or any(one.pc_relative or one.target is not None for one in instructions):
-                text = statements[index].text
-                constant = bool(relocated) and (
-                    not writable or bool(_GOT_LOAD.search(definitions.expanded(text)))
-                )
+            instructions, whole = isa.decode(code), definitions.expanded(text)
+            if relocated or _DISTANCE.search(whole) or is_pc_relative(instructions):
+                constant = bool(relocated) and (not writable or bool(_GOT_LOAD.search(whole)))
                 read_only = constant and _loads_only_its_symbol(instructions, isa, text)
                 step = step_of(instructions, normalised(text), bool(relocated), read_only)
             else:
-                step = known[code] = step_of(instructions)
+                step = step_of(instructions)
+            known[key] = step
         steps[index] = step
     return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist())
 
 
-def _marked_text(source: Source, wanted: list[bool], keep_extensions: bool) -> str:
+def _marked_text(source: Source, wanted: list[bool]) -> str:
     """One line for each statement, so that the assembler's line numbers index the statements."""
     lines = []
     for index, statement in enumerate(source.statements):
@@ -94,11 +96,7 @@ def _marked_text(source: Source, wanted: list[bool], keep_extensions: bool) -> s
                 text = f"{_MARK}{index:0{_DIGITS}}: {text}"
         elif kind is Kind.LABEL:
             text += ":"
-        elif (
-            kind in _LEFT_OUT
-            or word == ".loc"
-            or (word in _EXTENSION_WORDS and not keep_extensions)
-        ):
+        elif kind in _LEFT_OUT or word == ".loc":
             text = ""
         elif word[:1] == ".":
             text = word + text[len(word) :]

@@ -64,6 +64,6 @@ def _read(text: str, name: str, isa: Isa, assembler: Assembler, preprocessed: bo
     probed = probe(source, isa, assembler, definitions, opaque)
     labels = read_labels(source, probed.steps, definitions)
     rules = read_rules(source, isa)
-    pins = find_pins(source, probed, labels, rules)
+    pins = find_pins(source, probed, labels, rules, definitions)
     blocks = find_blocks(source, probed.steps, labels, rules, pins)
     return Program(source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks)

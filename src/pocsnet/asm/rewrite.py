@@ -26,7 +26,10 @@ def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
         start, stop = statements[block.first].lead, statements[block.stop - 1].stop
         start += text.startswith("\ufeff", start)
         items = list(_reordered(program, block, orders[number], locations))
-        lines = [_own_line(source, item, newline) for item in items]
+        lines = [
+            _spelled(source, item, following, newline)
+            for item, following in zip(items, [*items[1:], ""], strict=True)
+        ]
         if (
             text[max(start - 1, 0) : start] not in "\n\ufeff"
             and items[0] is not statements[block.first]
@@ -41,11 +44,15 @@ def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _own_line(source: Source, item: Statement | str, newline: str) -> str:
+def _spelled(
+    source: Source, item: Statement | str, following: Statement | str, newline: str
+) -> str:
+    """The text of `item`, which shares a line with the next only if it did so before."""
     if isinstance(item, str):
         return f"\t{item}{newline}"
     text = source.text[item.lead : item.stop].removeprefix("\ufeff")
-    return text if text.endswith("\n") else text.removesuffix(";") + newline
+    is_joined = isinstance(following, Statement) and following.lead == item.stop
+    return text if is_joined or text.endswith("\n") else text.removesuffix(";") + newline
 
 
 class _Locations:

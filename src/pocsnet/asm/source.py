@@ -146,7 +146,7 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
     return re.compile(
         rf"(?:[ \t\r\n\f\v;\ufeff]++|{_BLOCK_COMMENT}|(?:{opener}|(?!{cpp})#){rest})*+"
         rf"(?:({cpp_line if preprocessed else cpp + rest})"
-        rf'|({NAME}++|"[^"\n]*+")[ \t]*+:'
+        rf'|({NAME}++(?:\({NAME}++\))?|"[^"\n]*+")[ \t]*+:'
         rf"|((?:{plain}++|{_STRING}|{_CHARACTER}|{_BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
         rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing}{rest})?(?:\n|\Z)|;)?",
         re.S,

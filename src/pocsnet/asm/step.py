@@ -49,6 +49,10 @@ def step_of(
     )
 
 
+def is_pc_relative(instructions: tuple[Instruction, ...]) -> bool:
+    return any(one.pc_relative or one.target is not None for one in instructions)
+
+
 @cache
 def units_in(mask: int) -> tuple[int, ...]:
     return tuple(unit for unit in range(mask.bit_length()) if mask >> unit & 1)

@@ -5,14 +5,13 @@ import os
 import signal
 import sys
 
+from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
 
 # The extra that provides each optional module.
 _EXTRAS = {"torch": "train", "scipy": "train", "ortools": "exact"}
 _EXTRAS |= dict.fromkeys(("dask", "distributed"), "cluster")
-_EXTRAS |= dict.fromkeys(
-    ("matplotlib", "onnx", "onnxscript", "pyarrow", "safetensors", "tensorboard"), "train"
-)
+_EXTRAS |= dict.fromkeys(("matplotlib", "onnx", "pyarrow", "safetensors", "tensorboard"), "train")
 
 
 def main() -> None:
@@ -40,7 +39,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    # The message quotes the user's file, whose control characters must not reach a terminal.
-    shown = "".join(c if c.isprintable() or c == "\n" else " " for c in message)
-    print(f"pocsnet: error: {shown}", file=sys.stderr)
+    tell(f"pocsnet: error: {message}")
     sys.exit(2)

@@ -2,9 +2,13 @@
 
 import typer
 
+from pocsnet.cli import dataset
 from pocsnet.cli.cc import cc
 from pocsnet.cli.check import check
+from pocsnet.cli.evaluate import evaluate
+from pocsnet.cli.reproduce import reproduce
 from pocsnet.cli.schedule import schedule
+from pocsnet.cli.train import train
 
 app = typer.Typer(
     help="Reorder assembly for a CPU, and prove that it still does the same.",
@@ -17,3 +21,7 @@ app = typer.Typer(
 app.command()(schedule)
 app.command()(check)
 app.command()(cc)
+app.add_typer(dataset.app, name="dataset")
+app.command()(train)
+app.command()(evaluate)
+app.command()(reproduce)

@@ -7,6 +7,7 @@ import typer
 
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
+from pocsnet.cli.progress import tell
 
 MOST_SHOWN = 10
 
@@ -34,9 +35,9 @@ def check(
     new = old.reread(*shared.read_input(after))
     found = differences(old, new, memory, target.errata)
     for difference in found[:MOST_SHOWN]:
-        typer.echo(f"not proved equivalent: {difference.message}", err=True)
+        tell(f"not proved equivalent: {difference.message}")
     if len(found) > MOST_SHOWN:
-        typer.echo(f"and {len(found) - MOST_SHOWN:,} more blocks", err=True)
+        tell(f"and {len(found) - MOST_SHOWN:,} more blocks")
     if found:
         raise typer.Exit(1)
-    typer.echo(f"equivalent: {len(old.blocks):,} blocks checked", err=True)
+    tell(f"equivalent: {len(old.blocks):,} blocks checked")

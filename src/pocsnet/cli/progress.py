@@ -7,8 +7,15 @@ from contextlib import contextmanager
 LONG_RUN = 500_000  # bytes of input, which take a second or more
 
 
+def tell(message: str) -> None:
+    """Print to standard error. Messages quote users' files, whose control characters are blanked."""
+    print("".join(c if c.isprintable() or c == "\n" else " " for c in message), file=sys.stderr)
+
+
 @contextmanager
-def progress_bar(total: int, is_slow: bool) -> Iterator[Callable[[float], None]]:
+def progress_bar(
+    total: int, is_slow: bool, description: str = "scheduling"
+) -> Iterator[Callable[[float], None]]:
     """Yield a function that is told how many bytes of the input are done."""
     if not sys.stderr.isatty() or (total < LONG_RUN and not is_slow):
         yield lambda done: None
@@ -18,7 +25,7 @@ def progress_bar(total: int, is_slow: bool) -> Iterator[Callable[[float], None]]
 
     # No refresh thread: workers are forked while the bar is up.
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("scheduling", total=total)
+        task = bar.add_task(description, total=total)
         yield lambda done: bar.update(task, advance=done, refresh=True)
 
 
@@ -32,7 +39,7 @@ def announce_compilation() -> None:
         def on_start(self, _: object) -> None:
             if not self.is_given:
                 self.is_given = True
-                print("pocsnet: compiling its kernels; this happens once", file=sys.stderr)
+                tell("pocsnet: compiling its kernels; this happens once")
 
         def on_end(self, _: object) -> None:
             pass

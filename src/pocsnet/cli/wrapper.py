@@ -12,7 +12,7 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode, read_text
 from pocsnet.cli.compiler import Input, Invocation
-from pocsnet.cli.progress import announce_compilation
+from pocsnet.cli.progress import announce_compilation, tell
 from pocsnet.cpu import Cpu
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
@@ -105,7 +105,7 @@ class Wrapper:
                 text, f"{source.path} (assembly)", get_isa(self.cpu.isa), assembler
             )
         except InputError as error:
-            print(f"pocsnet: left unscheduled: {error}", file=sys.stderr)
+            tell(f"pocsnet: left unscheduled: {error}")
             return text
         scheduled = schedule_program(program, self.cpu, self.options, self.threads)
         if self.report:
