@@ -19,6 +19,7 @@ from torch import distributed, nn
 from torch.utils.tensorboard import SummaryWriter
 
 from pocsnet.errors import InputError
+from pocsnet.layers import ProjectionError
 from pocsnet.model.inference import RUN_MODEL
 from pocsnet.model.kinds import Features
 from pocsnet.training.checkpoints import read_checkpoint, resume, save_checkpoint
@@ -88,7 +89,10 @@ def train(
         )
         if not lessons.shelves:
             raise InputError("every training block is already as fast as it can be")
-        run.fit(lessons, tests, on_step)
+        try:
+            run.fit(lessons, tests, on_step)
+        except (ProjectionError, FloatingPointError) as error:
+            raise InputError(f"training diverged by step {run.step}; lower the rate") from error
         if run.leads:
             export(
                 run.network,
@@ -194,6 +198,8 @@ class _Run:
             figures = {}
             reporting = math.floor(self.done * REPORTS) > math.floor(before * REPORTS)
             if log and (reporting or self.seconds - saved_at > CHECKPOINT_SECONDS):
+                if not all(parameter.isfinite().all() for parameter in network.parameters()):
+                    raise FloatingPointError
                 figures = {"training": float(torch.stack(watched).mean())} | self._validate(tests)
                 self._save(figures, log)
                 watched, saved_at = [], self.seconds
@@ -241,8 +247,6 @@ class _Run:
         return {name: float(above / below) for name, (above, below) in sums.items()}
 
     def _save(self, figures: dict[str, float], log: SummaryWriter) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
-            raise InputError(f"training diverged by step {self.step}; lower the rate")
         progress = {"step": self.step, "seconds": self.seconds}
         path = self.setup.folder / CHECKPOINT
         save_checkpoint(path, self.network, self.optimizer, self.settings, progress)

@@ -46,6 +46,7 @@ class Network(nn.Module):
         self.head.bias.data[2 + DELAY] = -1  # start out as a list scheduler, which shuns stalls
 
     def forward(self, inputs: Inputs) -> Outputs:
+        inputs = Inputs(*inputs)  # the ONNX tracer passes a plain tuple
         positions = torch.arange(inputs.anchors.shape[1], device=inputs.anchors.device)
         present = (positions < inputs.lengths[:, None]).float()[..., None]
         jobs = inputs.numbers

@@ -22,9 +22,10 @@ SWEEPS = 20
 BATCH = 20
 RATE = 0.01
 EPOCHS = 24
-# The paper gives neither of these.
+# The paper gives none of these.
 MOMENTUM = 0.9
 TOKEN_WIDTH = 32
+LOG_FLOOR = 0.03  # Euclidean plans have entries near zero, whose gradient 1 / P would wreck SGD
 
 
 class Layer(StrEnum):
@@ -49,9 +50,10 @@ class PaperNet(nn.Module):
             nn.ReLU(),
             nn.Linear(WIDTH, length * length),
         )
+        self.perceptron[-1].weight.data *= 0.1  # an entry that starts clamped gets no gradient
 
     def forward(self, tokens: Tensor, precedes: Tensor, sweeps: int = SWEEPS) -> Tensor:
-        """Return log P[block, position, job]."""
+        """Return P[block, position, job]."""
         count, length, _ = tokens.shape
         words = tokens[..., SUMMARY_TOKENS:].flatten(0, 1)
         last = words.count_nonzero(-1) - 1
@@ -59,10 +61,8 @@ class PaperNet(nn.Module):
         jobs = states[torch.arange(len(last)), last]
         scores = self.perceptron(jobs.reshape(count, -1)).reshape(count, length, length)
         if self.layer == Layer.SINKHORN:
-            return sinkhorn(scores, iterations=sweeps, log=True)
-        return popocs(
-            scores, precedes, geometry="euclidean", windows=False, iterations=sweeps, log=True
-        )
+            return sinkhorn(scores, iterations=sweeps)
+        return popocs(scores, precedes, geometry="euclidean", windows=False, iterations=sweeps)
 
 
 def _tensors(blocks: Sequence[Block]) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,8 +86,8 @@ def _epoch(
     losses = []
     for batch in torch.randperm(len(sorts)).to(device).split(BATCH):
         if len(batch) > 1:  # batch norm needs two
-            log_plan = network(tokens[batch], precedes[batch])
-            loss = -log_plan.gather(2, targets[batch, :, None]).mean()
+            plan = network(tokens[batch], precedes[batch])
+            loss = -(plan.gather(2, targets[batch, :, None]) + LOG_FLOOR).log().mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -137,4 +137,4 @@ def predict(network: PaperNet, blocks: Sequence[Block], sweeps: int = SWEEPS) ->
     """Return P[block, position, job] for the blocks as they stand."""
     tokens, precedes, _ = (tensor.to(network.words.rows.device) for tensor in _tensors(blocks))
     parts = zip(tokens.split(512), precedes.split(512), strict=True)
-    return torch.cat([network.eval()(*part, sweeps).exp() for part in parts]).cpu().numpy()
+    return torch.cat([network.eval()(*part, sweeps) for part in parts]).cpu().numpy()

@@ -1,6 +1,8 @@
 """Computing the features of a whole data set, on several processes."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,13 +31,19 @@ def chunks(records: Sequence[Record]) -> list[Sequence[Record]]:
     return [records[first::count] for first in range(min(count, len(records)))]
 
 
+def _without_collection(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A worker makes millions of objects and no cycles; collecting would take half of its time."""
+    gc.disable()
+    return function(*arguments)
+
+
 def _each(function: Callable[..., Any], tasks: Sequence[tuple], workers: int) -> Iterator[Any]:
     columns = list(zip(*tasks, strict=True))
     if min(workers, len(tasks)) <= 1:
         yield from (function(*task) for task in tasks)
         return
     with process_pool(min(workers, len(tasks))) as pool:
-        yield from pool.map(function, *columns)
+        yield from pool.map(partial(_without_collection, function), *columns)
 
 
 def prepare(
