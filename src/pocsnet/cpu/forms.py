@@ -7,6 +7,7 @@ A form is the decoder's spelling with registers reduced to their class and numbe
 import re
 from functools import cache, lru_cache
 
+from pocsnet.asm.isa.decoding import HINT
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction
 
 Slots = dict[str, int]
@@ -22,7 +23,7 @@ _SPELLING = {
         (r"(?<=\b[xwbhsdqvzp])(\d+|zr)\b", ""),
         (r"\bwsp\b", "w"),
         (r"\bsp\b", "x"),
-        (r"\[\d+\]", "[i]"),
+        (rf"\[{_NUMBER}\]", "[i]"),
         (rf"(#|^){_NUMBER}", "imm"),
         (rf"^{_CONDITION}$", "cond"),
         (r"^(p(ld|li|st)\w+|[A-Z]\w+)$", "name"),
@@ -55,6 +56,10 @@ _X86_CONSTANTS |= dict.fromkeys(("rol", "ror", "rcl", "rcr", "shl", "shr", "sar"
 def form_of(instruction: Instruction, isa: str) -> str:
     mnemonic = instruction.mnemonic
     prefix, _, rest = instruction.text.partition(mnemonic)
+    if instruction.barrier == HINT:
+        return "nop"
+    if instruction.barrier:  # it never moves, so a rough timing will do
+        return f"lock {mnemonic}" if "lock" in prefix else mnemonic
     written = rest.partition(" ")[2].split(", ")
     operands = [kind for operand in written if (kind := _operand_kind(operand, isa))]
     if isa == "x86_64" and len(operands) > 1:
@@ -64,7 +69,7 @@ def form_of(instruction: Instruction, isa: str) -> str:
             operands[-1] = written[-1][-1]
     elif isa == "aarch64" and "." in mnemonic:
         mnemonic = mnemonic.partition(".")[0] + ".cond"
-    return f"{prefix}{mnemonic} {', '.join(operands)}".rstrip()
+    return f"{mnemonic} {', '.join(operands)}".rstrip()
 
 
 @cache

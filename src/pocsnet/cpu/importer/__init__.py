@@ -1,0 +1,1 @@
+"""Generating a CPU description by measuring llvm-mca."""

@@ -1,0 +1,172 @@
+"""From llvm-mca's tables and the probes' findings to a description."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from itertools import product
+
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.isa.instruction import Instruction
+from pocsnet.cpu.catalogue import catalogue
+from pocsnet.cpu.description import MOST_USES, Cpu, Queue, Timing, Trait
+from pocsnet.cpu.forms import slots_of
+from pocsnet.cpu.importer.mca import Entry, Line, Mca, spelling
+from pocsnet.cpu.importer.probes import HELPERS, LONG, Operand, Prober
+from pocsnet.cpu.reader import MOST_CYCLES, MOST_WINDOW
+
+# What llvm-mca does not model. The pairs are those of LLVM's own macro-fusion passes.
+_AES_PAIRS = (("aese", "aesmc"), ("aesd", "aesimc"))
+_BRANCH_PAIRS = (
+    ("test and", "jo jno js jns jp jnp"),
+    ("test and cmp add sub", "jb jae jbe ja"),
+    ("test and cmp add sub inc dec", "je jne jl jge jle jg"),
+)
+_FUSIONS = {
+    r"cortex-[ax]\d+\w*|neoverse-\w+": _AES_PAIRS,
+    r"(sandy|ivy)bridge|haswell|broadwell|skylake.*|\w+lake(-\w+)?|\w+rapids": _BRANCH_PAIRS,
+}
+_ERRATA = {"cortex-a53": frozenset({"835769"})}
+
+
+def describe(
+    mca: Mca, forms: Collection[str] | None = None, announce: Callable[[str], object] = len
+) -> Cpu:
+    """Measure a CPU: every form of the catalogue, or only `forms`."""
+    cpu = _machine(mca)
+    announce("Sampling the encoding space")
+    samples = catalogue(mca.isa)
+    announce("Reading the instruction tables")
+    wanted = [*(samples if forms is None else forms), HELPERS[mca.isa].producers[0]]
+    texts = {form: spelling(samples[form], mca.isa) for form in wanted} | {"nop": "nop"}
+    entries = mca.table(texts)
+    alike: dict[object, list[str]] = defaultdict(list)
+    for form, entry in entries.items():
+        alike[entry, _shape(samples[form], mca.isa)].append(form)
+    announce("Probing pairs of instructions")
+    prober = Prober(mca, samples, {group[0]: entries[group[0]] for group in alike.values()})
+    cpu, measured = _probe(prober, cpu)
+    timings = {form: measured[group[0]] for group in alike.values() for form in group}
+    simple = timings[HELPERS[mca.isa].producers[0]]
+    default = Timing(simple.latency, simple.micro_ops, simple.uses)
+    return _tidy(replace(cpu, timings=timings, default=default))
+
+
+def _shape(sample: Instruction, isa_name: str) -> object:
+    """Forms with equal table rows, mnemonics and register files are probed as one."""
+    isa = get_isa(isa_name)
+    files = [
+        tuple((slot, isa.units[unit][0] in "vzf") for slot, unit in side.items())
+        for side in slots_of(sample, isa.flags)
+    ]
+    return sample.mnemonic, *files
+
+
+def _machine(mca: Mca) -> Cpu:
+    units, groups = mca.resources()
+    report = mca.run(_BUSY[mca.isa], "-summary-view", "-retire-stats", "-scheduler-stats")
+    width = int(re.findall(r"Dispatch Width: +(\d+)", report)[0])
+    window = int(re.findall(r"Total ROB Entries: +(\d+)", report)[0])
+    sizes = dict(re.findall(r"^(\w+) +\d+ +\d+ +(\d+)$", report, re.MULTILINE))
+    pairs = next((p for names, p in _FUSIONS.items() if re.fullmatch(names, mca.cpu)), ())
+    cpu = Cpu(
+        mca.cpu,
+        mca.isa,
+        width,
+        units,
+        source=f"Measured from llvm-mca {mca.version} by `pocsnet cpus import {mca.cpu}`",
+        groups=groups,
+        fusions=frozenset(pair for a, b in pairs for pair in product(a.split(), b.split())),
+        errata=_ERRATA.get(mca.cpu, frozenset()),
+    )
+    if window <= 1:
+        return cpu
+    count = min(window, 60)
+    retired = mca.timelines([[Line("nop", LONG)] + [Line("nop")] * (count - 1)], "Retired")[0]
+    widest = max(Counter(retired).values())
+    return replace(
+        cpu,
+        window=min(window, MOST_WINDOW),
+        retire_width=0 if widest == count else widest,
+        queues={name: Queue(int(size), groups.get(name, (name,))) for name, size in sizes.items()},
+    )
+
+
+# llvm-mca lists its queues only once an instruction has waited in one.
+_BUSY = {"aarch64": "mul x0, x0, x0\n", "riscv64": "add a0, a0, a0\n", "x86_64": "imul eax, eax\n"}
+
+
+def _probe(prober: Prober, cpu: Cpu) -> tuple[Cpu, dict[str, Timing]]:
+    bypasses = prober.bypasses()
+    reads, feeds = _by_form(bypasses.reads), _by_form(bypasses.feeds)
+    latencies = _by_form(prober.latencies())
+    first_writes = prober.first_writes() if cpu.in_order else {}
+    grouping = prober.grouping(cpu.issue_width) if cpu.in_order else {}
+    timings = {}
+    for form, entry in prober.entries.items():
+        writes, traits = latencies[form], grouping.get(form, Trait(0))
+        timed = {slot: cycles for slot, cycles in writes.items() if isinstance(cycles, int)}
+        if cpu.in_order and form not in first_writes:
+            traits |= Trait.WRITES_OUT_OF_ORDER
+        elif timed and first_writes.get(form, entry.latency) < min(timed.values()):
+            # A latency too short for any consumer to show still orders the write-backs.
+            writes[min(reversed(timed), key=timed.__getitem__)] = first_writes[form]
+        timings[form] = Timing(
+            min(entry.latency, MOST_CYCLES),
+            min(entry.micro_ops, MOST_CYCLES),
+            _own_cycles(entry, cpu),
+            traits,
+            reads[form],
+            {slot: cycles for slot, cycles in writes.items() if cycles != entry.latency},
+            feeds[form],
+        )
+    return replace(cpu, forwarding=bypasses.paths), timings
+
+
+def _by_form(facts: Mapping[Operand, int | str]) -> dict[str, dict]:
+    forms: dict[str, dict] = defaultdict(dict)
+    for (form, slot), fact in sorted(facts.items()):
+        forms[form][slot] = fact
+    return forms
+
+
+def _own_cycles(entry: Entry, cpu: Cpu) -> dict[str, int]:
+    """Take from each group the cycles that the table also lists for narrower choices within it."""
+    uses: dict[str, int] = {}
+    for name, cycles in sorted(entry.holds, key=lambda hold: len(cpu.members(hold[0]))):
+        cycles -= sum(
+            held for other, held in uses.items() if cpu.members(other) <= cpu.members(name)
+        )
+        if cycles > 0:
+            uses[name] = min(cycles, MOST_CYCLES)
+    longest = sorted(uses, key=uses.__getitem__, reverse=True)[:MOST_USES]
+    return {name: cycles for name, cycles in uses.items() if name in longest}
+
+
+def _tidy(cpu: Cpu) -> Cpu:
+    """Drop the units and groups that no form uses, and the prefix that all their names share."""
+    used = {name for timing in cpu.timings.values() for name in timing.uses}
+    used |= {unit for name in used for unit in cpu.members(name)}
+    shared = os.path.commonprefix([*used, *cpu.queues]) if len(used) > 1 else ""  # noqa: RUF071
+    prefix = re.sub(r"(Port|Pipe).*", "", shared)
+
+    def short(name: str) -> str:
+        return name.removeprefix(prefix) or name
+
+    def kept(names: Collection[str]) -> tuple[str, ...]:
+        return tuple(short(name) for name in names if name in used)
+
+    def renamed(timing: Timing) -> Timing:
+        return replace(timing, uses={short(name): held for name, held in timing.uses.items()})
+
+    return replace(
+        cpu,
+        units={short(name): count for name, count in cpu.units.items() if name in used},
+        groups={short(name): kept(units) for name, units in cpu.groups.items() if name in used},
+        queues={
+            short(n): Queue(q.size, kept(q.units)) for n, q in cpu.queues.items() if kept(q.units)
+        },
+        default=renamed(cpu.default),
+        timings={form: renamed(timing) for form, timing in cpu.timings.items()},
+    )

@@ -1,0 +1,153 @@
+"""Running llvm-mca and reading what it prints."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from pocsnet.asm.isa import ISA_NAMES
+from pocsnet.asm.isa.instruction import Instruction
+from pocsnet.errors import InputError
+
+OLDEST_VERSION = 22  # the first in which a comment can set an instruction's latency
+_BATCH = 500  # llvm-mca takes time quadratic in the number of regions
+_PREAMBLE = {"x86_64": ".intel_syntax noprefix\n"}
+# Optional extensions, which LLVM times but does not turn on for every core that may have them.
+_FEATURES = {"aarch64": ["-mattr=+aes,+sha2"]}
+_TABLE_ROW = re.compile(
+    r"^ (\d+) +(\d+) +(?:[\d.]+|-)[ *U]+(\d+) +(?:(\S+) +)?[A-Z]\w+ +[a-z]", re.MULTILINE
+)
+
+
+class Line(NamedTuple):
+    """An instruction for llvm-mca, with a latency to replace its own."""
+
+    text: str
+    latency: int | None = None
+
+
+class Entry(NamedTuple):
+    """A row of llvm-mca's instruction table."""
+
+    micro_ops: int
+    latency: int
+    bypass_latency: int  # to an instruction of its own kind
+    holds: tuple[tuple[str, int], ...]  # a group's cycles include those of the units within it
+
+
+def spelling(instruction: Instruction, isa: str) -> str:
+    """The instruction as LLVM's assembler accepts it."""
+    if instruction.target is not None or (instruction.pc_relative and isa == "aarch64"):
+        return instruction.text.rpartition(" ")[0] + " elsewhere"
+    return instruction.text
+
+
+@dataclass(frozen=True)
+class Mca:
+    """llvm-mca, set to one CPU."""
+
+    program: str
+    version: str
+    isa: str
+    cpu: str
+
+    def run(self, source: str, *options: str) -> str:
+        machine = [f"-mtriple={self.isa}", f"-mcpu={self.cpu}", *_FEATURES.get(self.isa, [])]
+        common = ["-call-latency=1", "-all-views=false", "-skip-unsupported-instructions=any"]
+        done = _run(
+            self.program, [*machine, *common, *options], _PREAMBLE.get(self.isa, "") + source
+        )
+        if done.returncode and "no assembly instructions found" not in done.stderr:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(f"{self.program} failed for {self.cpu}: {cause}")
+        return done.stdout
+
+    def _batches(self, regions: Sequence[Sequence[Line]], *options: str) -> Iterator[str]:
+        for start in range(0, len(regions), _BATCH):
+            source = []
+            for number, lines in enumerate(regions[start : start + _BATCH], start):
+                source.append(f"# LLVM-MCA-BEGIN {number}")
+                for text, latency in lines:
+                    source += [f"# LLVM-MCA-LATENCY {latency or ''}", text]
+                source.append("# LLVM-MCA-END")
+            yield self.run("\n".join(source) + "\n", *options)
+
+    def table(self, texts: Mapping[str, str]) -> dict[str, Entry]:
+        """The entry of each instruction that LLVM assembles and times for this CPU, by key."""
+        keys, entries = list(texts), {}
+        for output in self._batches([[Line(texts[key])] for key in keys], *_TABLE):
+            for region in output.split("Code Region - ")[1:]:
+                if len(rows := _TABLE_ROW.findall(region)) == 1:
+                    *numbers, used = rows[0]
+                    holds = re.findall(r"(\w+)(?:\[(?:\d+,)?(\d+)\])?", used)
+                    entries[keys[int(region.partition("\n")[0])]] = Entry(
+                        *(int(numbers[0]), int(numbers[1]), int(numbers[2])),
+                        tuple((name, int(cycles or 1)) for name, cycles in holds),
+                    )
+        return entries
+
+    def resources(self) -> tuple[dict[str, int], dict[str, tuple[str, ...]]]:
+        """How many of each unit there are, and the members of each group."""
+        rows = re.findall(r"^\[\d+\] +- (\w+):(\d+)(.*)", self.run("nop\n", *_TABLE), re.MULTILINE)
+        units = {name: int(count) for name, count, members in rows if not members.strip()}
+        return units, {n: tuple(re.findall(r"\w+", rest)) for n, _, rest in rows if n not in units}
+
+    def timelines(
+        self, regions: Sequence[Sequence[Line]], event: str = "Issued"
+    ) -> list[list[int]]:
+        """The cycle of each instruction in each region; none where LLVM refuses one of them."""
+        cycles: list[list[int]] = [[] for _ in regions]
+        options = ("-iterations=1", "-timeline", "-timeline-max-cycles=0", "-json")
+        for output in self._batches(regions, *options):
+            for region in json.loads(output or "{}").get("CodeRegions", []):
+                number, rows = int(region["Name"]), region["TimelineView"]["TimelineInfo"]
+                if len(rows) == len(regions[number]):
+                    cycles[number] = [row[f"Cycle{event}"] for row in rows]
+        return cycles
+
+    def total_cycles(self, regions: Sequence[Sequence[str]], iterations: int) -> list[int | None]:
+        """Total Cycles of each region; None where LLVM refuses one of its instructions."""
+        totals: list[int | None] = [None] * len(regions)
+        summary = r"Code Region - (\d+)\s+Iterations:.*\nInstructions: +(\d+)\nTotal Cycles: +(\d+)"
+        lines = [[Line(text) for text in region] for region in regions]
+        for output in self._batches(lines, f"-iterations={iterations}", "-summary-view"):
+            for number, count, total in re.findall(summary, output):
+                if int(count) == iterations * len(regions[int(number)]):
+                    totals[int(number)] = int(total)
+        return totals
+
+
+_TABLE = ("-instruction-tables=full", "-instruction-info")
+
+
+def _run(program: str, options: list[str], source: str = "") -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run([program, *options], input=source, text=True, capture_output=True)
+    except OSError as error:
+        raise InputError(f"cannot run {program}: {error.strerror}") from error
+
+
+def find_mca(cpu: str, program: str | None = None, isa: str | None = None) -> Mca:
+    """Find the program, and the instruction set to which LLVM assigns this CPU."""
+    program = program or shutil.which(f"llvm-mca-{OLDEST_VERSION}") or shutil.which("llvm-mca")
+    if program is None:
+        raise InputError(f"llvm-mca {OLDEST_VERSION} or later is not on the PATH; see --llvm-mca")
+    version = re.search(r"LLVM version ((\d+)[\d.]*)", _run(program, ["--version"]).stdout)
+    if version is None or int(version[2]) < OLDEST_VERSION:
+        raise InputError(f"{program} is not llvm-mca {OLDEST_VERSION} or later")
+    known = {}
+    for name in [isa] if isa else ISA_NAMES:
+        listing = _run(program, [f"-mtriple={name}", "-mcpu=help"]).stderr
+        known[name] = re.findall(r"^  (\S+) +- Select the \S+ processor", listing, re.MULTILINE)
+    owners = [name for name, cpus in known.items() if cpu in cpus]
+    if len(owners) > 1:
+        raise InputError(f"{cpu!r} names a CPU of {' and '.join(owners)}; choose with --isa")
+    if not owners:
+        near = get_close_matches(cpu, [name for cpus in known.values() for name in cpus])
+        hint = f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
+        raise InputError(f"LLVM {version[1]} has no CPU named {cpu!r}{hint}")
+    return Mca(program, version[1], owners[0], cpu)
