@@ -10,12 +10,12 @@ import re
 import subprocess
 import tempfile
 import tomllib
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from pocsnet.training.data.mining import Filter, Miner, find_files, split_by_program
+from pocsnet.training.data.mining import Filter, Miner, find_files
 from pocsnet.training.data.records import Record, write_records
+from pocsnet.training.data.splitting import sample_evenly, split_by_program
 
 PACKAGES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -80,22 +80,10 @@ def mine_packages(
         program = subprocess.check_output(show, text=True)
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
-            for file in find_files(Path(folder)):
-                if file.suffix.lower() not in (".s", ".csv") and not is_held_out(file.read_bytes()):
+            for file in find_files(Path(folder), suffixes=()):
+                if not file.is_symlink() and not is_held_out(file.read_bytes()):
                     miner.add(file, program)
         print(f"{package.name}: {len(miner.records):,} blocks so far", flush=True)
-
-
-def sample(records: Iterable[Record], count: int) -> list[Record]:
-    """Take blocks from each program in turn, so that the largest programs do not dominate."""
-    programs = defaultdict(list)
-    for record in records:
-        programs[record.source].append(record)
-    taken: list[Record] = []
-    for done, blocks in enumerate(sorted(programs.values(), key=len)):
-        share = (count - len(taken)) // (len(programs) - done)
-        taken += random.sample(blocks, min(share, len(blocks)))
-    return taken
 
 
 def write(path: Path, records: Iterable[Record]) -> None:
@@ -105,20 +93,27 @@ def write(path: Path, records: Iterable[Record]) -> None:
     )
 
 
-def gcc_x86(work: Path, output: Path, known: list[Record]) -> None:
+def mine_gcc(work: Path, group: str, lengths: range, known: list[Record]) -> list[Record]:
     def is_held_out(data: bytes) -> bool:
         return any(trace in data for trace in BHIVE_TRACES) or bool(BENCHMARK_TRACES.search(data))
 
-    miner = Miner(Filter(tuple(range(5, 21)), gcc_only=True), print, known)
-    mine_packages(miner, download(work, "programs", "bookworm", "amd64"), is_held_out)
-    records = []
+    miner = Miner(Filter(tuple(lengths), gcc_only=True), print, known)
+    mine_packages(miner, download(work, group, "bookworm", "amd64"), is_held_out)
+    return miner.records
+
+
+def gcc_x86(work: Path, output: Path, known: list[Record]) -> None:
+    mined = mine_gcc(work, "programs", range(5, 21), known)
+    records, rng = [], random.Random(0)
     for shortest, longest, count in GCC_QUOTAS:
-        records += sample((r for r in miner.records if shortest <= r.length <= longest), count)
-    write(output / "gcc-x86.parquet", split_by_program(records, share=0.06))
+        records += sample_evenly((r for r in mined if shortest <= r.length <= longest), count, rng)
+    records = split_by_program(records, share=0.06)
+    records += mine_gcc(work, "more_programs", range(5, 6), known + records)
+    write(output / "gcc-x86.parquet", records)
 
 
 def default(work: Path, output: Path, known: list[Record]) -> None:
-    records = []
+    records, rng = [], random.Random(0)
     for group, suite, architecture in (
         ("kernels", "bookworm", "amd64"),
         ("kernels", "bookworm", "arm64"),
@@ -129,8 +124,10 @@ def default(work: Path, output: Path, known: list[Record]) -> None:
         mine_packages(miner, packages, lambda data: bool(BENCHMARK_TRACES.search(data)))
         for shortest, longest, straight, loops in DEFAULT_QUOTAS:
             fitting = [record for record in miner.records if shortest <= record.length <= longest]
-            records += sample((record for record in fitting if not record.is_loop), straight)
-            records += sample((record for record in fitting if record.is_loop), loops)
+            records += sample_evenly(
+                (record for record in fitting if not record.is_loop), straight, rng
+            )
+            records += sample_evenly((record for record in fitting if record.is_loop), loops, rng)
     write(output / "default.parquet", split_by_program(records, share=0.08))
 
 
@@ -142,7 +139,6 @@ def main() -> None:
     parser.add_argument("--hold-out", type=Path, nargs="*", default=[], help="drop their blocks")
     arguments = parser.parse_args()
     gc.disable()  # millions of records, and no cycles among them
-    random.seed(0)
     held_out = Miner(Filter(), print)
     for file in arguments.hold_out:
         held_out.add(file, file.name)

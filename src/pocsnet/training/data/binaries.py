@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 from pocsnet.asm import elf
 from pocsnet.asm.isa import ISA_NAMES
@@ -28,13 +29,18 @@ GCC_HABITS = (bytes.fromhex("660fefc0"), bytes.fromhex("41545553"))  # pxor; pus
 CLANG_HABITS = (bytes.fromhex("0f57c0"), bytes.fromhex("5541574156"))  # xorps; push rbp, r15, r14
 
 
+def is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(ARCHIVE_MAGIC)).startswith((ELF_MAGIC, ARCHIVE_MAGIC))
+
+
 def code_sections(data: bytes) -> dict[str, list[bytes]]:
     """The code sections of an ELF file or of an archive of them, by instruction set."""
     sections: dict[str, list[bytes]] = {}
     for member in _archive_members(data) if data.startswith(ARCHIVE_MAGIC) else [data]:
         if member.startswith(ELF_MAGIC):
             binary = _read_elf(member)
-            sections.setdefault(binary.machine, []).extend(code_in(binary))
+            sections.setdefault(binary.machine, []).extend(_code_in(binary))
     return sections
 
 
@@ -45,7 +51,7 @@ def is_built_by_gcc(data: bytes) -> bool:
     return sum(map(data.count, CLANG_HABITS)) <= sum(map(data.count, GCC_HABITS)) / 2
 
 
-def code_in(binary: elf.Object) -> list[bytes]:
+def _code_in(binary: elf.Object) -> list[bytes]:
     """The code sections, except for the stubs that the linker writes."""
     found = []
     table = binary.sections[["type", "flags", "offset", "size"]].tolist()

@@ -23,6 +23,7 @@ class Kind(IntEnum):
 
 
 class Scan(NamedTuple):
+    isa: str
     code: bytes  # the input, with every pc-relative displacement set to zero
     offsets: np.ndarray  # where each instruction starts, and then where the last one ends
     kinds: np.ndarray
@@ -97,7 +98,7 @@ def _scan_aarch64(code: bytes) -> Scan:
     words = np.frombuffer(code, "<u4", len(code) // 4)
     kinds, displacements, cleared = _match(words, AARCH64)
     offsets = 4 * np.arange(len(words) + 1)
-    return Scan(cleared.tobytes(), offsets, kinds, offsets[:-1] + 4 * displacements)
+    return Scan("aarch64", cleared.tobytes(), offsets, kinds, offsets[:-1] + 4 * displacements)
 
 
 def _scan_riscv64(code: bytes) -> Scan:
@@ -114,7 +115,7 @@ def _scan_riscv64(code: bytes) -> Scan:
     kinds, displacements, cleared = _match(words, RISCV64)
     halves[starts] = cleared & 0xFFFF
     halves[starts[wide] + 1] = cleared[wide] >> 16
-    return Scan(halves[:-1].tobytes(), 2 * bounds, kinds, 2 * (starts + displacements))
+    return Scan("riscv64", halves[:-1].tobytes(), 2 * bounds, kinds, 2 * (starts + displacements))
 
 
 X86_PADDING = (iced.Mnemonic.NOP, iced.Mnemonic.ENDBR64)
@@ -164,7 +165,7 @@ def _scan_x86_64(code: bytes) -> Scan:
     for byte in range(1, 5):
         np.frombuffer(cleared, np.uint8)[offsets[direct + 1] - byte] = 0
         direct = direct[sizes[direct] >= 5]
-    return Scan(bytes(cleared), offsets, kinds, targets - len(code))
+    return Scan("x86_64", bytes(cleared), offsets, kinds, targets - len(code))
 
 
 class Scanner(NamedTuple):

@@ -1,0 +1,1 @@
+"""The experiment of Jain and Amarasinghe, from binaries to tables and figures."""
