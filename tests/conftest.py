@@ -3,6 +3,10 @@ import shutil
 
 import pytest
 
+# With no GPU, kernels run in Triton's interpreter. This must precede any import of Triton.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): runs these outside programs")

@@ -281,7 +281,8 @@ def _is_plain(statement: Statement) -> bool:
     word = statement.word
     if not word or word == "=" or re.match(r"\S+:(?![:\w\[(])", statement.text):
         return False  # a label or an assignment
-    return word[0] != "." or word in (".inst", ".insn") or bool(_PLAIN_DIRECTIVES.fullmatch(word))
+    is_directive = word[0] == "." and not statement.text.startswith(".L")
+    return not is_directive or word in (".inst", ".insn") or bool(_PLAIN_DIRECTIVES.fullmatch(word))
 
 
 def _is_configurable(statement: Statement) -> bool:

@@ -8,7 +8,7 @@ LONG_RUN = 500_000  # bytes of input, which take a second or more
 
 
 def tell(message: str) -> None:
-    """Print to standard error. Messages quote users' files, whose control characters are blanked."""
+    """Print to standard error, without the control characters that users' files may hold."""
     print("".join(c if c.isprintable() or c == "\n" else " " for c in message), file=sys.stderr)
 
 

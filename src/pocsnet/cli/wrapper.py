@@ -9,8 +9,9 @@ from typing import Any
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.isa import get_isa
+from pocsnet.asm.markers import with_line_markers
 from pocsnet.asm.program import read_program
-from pocsnet.asm.source import decode, encode, read_text
+from pocsnet.asm.source import decode, encode, lex, read_text
 from pocsnet.cli.compiler import Input, Invocation
 from pocsnet.cli.progress import announce_compilation, tell
 from pocsnet.cpu import Cpu
@@ -64,6 +65,8 @@ class Wrapper:
             if source.path == "-":
                 return
             text = self._hand_written(source)
+            if call.has("-g"):
+                text = with_line_markers(lex(text, source.path, self.cpu.isa))
         else:
             # The names in and of all side files follow -o, so the assembly goes there for a moment.
             pipe = subprocess.PIPE if output == "-" else None

@@ -1,0 +1,129 @@
+import platform
+import shlex
+import subprocess
+
+import pytest
+from commands import EXAMPLE, POCSNET, SHUFFLING, pocsnet
+from shuffling import CPUS
+from toolchains import EACH_COMPILER, PROGRAMS, driver, output_of, run
+
+from pocsnet.cli.compiler import parse
+
+pytestmark = pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")
+WRAPPER = ("cc", "--cpu", "cortex-a55", "--")
+MAIN = '#include "a b.h"\nint main(void) { int unused; return saves(1, 2, 3, 4) != ANSWER; }\n'
+HEADER = "long saves(long, long, long, long);\n#define ANSWER 10942\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "main.c").write_text(MAIN)
+    (tmp_path / "a b.h").write_text(HEADER)
+    (tmp_path / "leaf.c").write_text("long leaf(long x) { return x; }\n")
+    (tmp_path / "frames.c").write_bytes((PROGRAMS / "frames.c").read_bytes())
+    (tmp_path / "blend.S").write_bytes(b'#include "empty.h"\n' + EXAMPLE.read_bytes())
+    (tmp_path / "empty.h").write_text("\n")
+    (tmp_path / "bad.c").write_text("int f(void) { return missing; }\n")
+    (tmp_path / "flags").write_text("-O2 '-DX=a b' -c\n")
+    (tmp_path / "obj").mkdir()
+    return tmp_path
+
+
+def outcome(command, folder):
+    """What a command says and which files it writes, with their content; then it is undone."""
+    existing = set(folder.rglob("*"))
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    files = {}
+    for path in set(folder.rglob("*")) - existing:
+        files[str(path.relative_to(folder))] = path.read_bytes()
+        path.unlink()
+    return done.returncode, done.stdout, done.stderr, files
+
+
+@EACH_COMPILER
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "-Wall -O2 -g -MD -MP -c main.c frames.c",
+        "-Werror -O2 -g -gsplit-dwarf --coverage -MMD -MT x -MF obj/x.d -c frames.c -oobj/f.o",
+        "@flags -x c frames.c bad.c",
+        "-O2 -MD frames.c -Wall leaf.c main.c -lm -o obj/program",
+        "-O2 -S frames.c",
+        "-g -MD -c blend.S -o obj/blend.o",
+    ],
+)
+def test_only_the_machine_code_differs_from_the_compilers(compiler, arguments, project):
+    command = [*driver("aarch64", compiler), *arguments.split()]
+    *expected, expected_files = outcome(command, project)
+    *actual, files = outcome([*SHUFFLING, *WRAPPER, *command], project)
+    assert actual == expected
+    assert files.keys() == expected_files.keys()
+    changed = {name for name in files if files[name] != expected_files[name]}
+    assert changed
+    assert not any(name.endswith(".d") for name in changed)
+
+
+def test_debug_lines_of_a_hand_written_file_stay_right(project):
+    def rows(*wrapper):
+        subprocess.run(
+            [*wrapper, *driver("aarch64"), "-g", "-c", "blend.S"], cwd=project, check=True
+        )
+        listing = output_of("aarch64-linux-gnu-objdump", "-dl", project / "blend.o").splitlines()
+        return [
+            (row, listing[k + 1].split(":")[1]) for k, row in enumerate(listing) if ".S:" in row
+        ]
+
+    before, after = rows(), rows(*SHUFFLING, *WRAPPER)
+    assert len(before) == 12
+    assert after != before
+    assert sorted(after) == sorted(before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "passes"),
+    [
+        ("gcc -E a.c", True),
+        ("gcc -MM a.c", True),
+        ("gcc a.o b.o -o a.c", True),
+        ("gcc -flto=auto -c a.c", True),
+        ("gcc -c a.h", True),
+        ("gcc --version", True),
+        ("gcc -include a.c -x c-header a.c", True),
+        ("gcc -flto -fno-lto -c a.c", False),
+        ("gcc a.c -lm", False),
+        ("ccache gcc a.c -c", False),
+    ],
+)
+def test_calls_without_machine_code_pass_through(arguments, passes):
+    assert parse(arguments.split()).passes_through == passes
+
+
+def test_output_and_status_of_other_calls_are_the_compilers(project):
+    done = pocsnet(*WRAPPER, *driver("aarch64"), "-E", "-P", "leaf.c", cwd=project)
+    assert done.stdout == (project / "leaf.c").read_bytes()
+    pocsnet(*WRAPPER, "sh", "-c", "exit 7", status=7)
+    assert "no-such-cc" in pocsnet(*WRAPPER, "no-such-cc", "-c", "a.c", status=2).stderr
+
+
+@pytest.mark.needs("make")
+def test_it_serves_as_cc_in_make(project):
+    (project / "Makefile").write_text("CFLAGS = -O2 -g\nmain: main.o frames.o leaf.o blend.o\n")
+    compiler = shlex.join([*POCSNET, *WRAPPER, *driver("aarch64")])
+    output_of("make", "-C", project, f"CC={compiler}")
+    assert run("aarch64", project / "main") == ""
+
+
+@pytest.mark.needs("cmake", "make")
+def test_it_serves_as_a_launcher_in_cmake(project):
+    (project / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(p C)\n"
+        "add_executable(main main.c frames.c leaf.c)\n"
+    )
+    launcher = ";".join([*SHUFFLING, "cc", "--cpu", CPUS[platform.machine()], "--"])
+    built = []
+    for name, flags in (("plain", []), ("wrapped", [f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}"])):
+        output_of("cmake", "-S", project, "-B", project / name, "-DCMAKE_C_FLAGS=-O2", *flags)
+        output_of("cmake", "--build", project / name)
+        assert output_of(project / name / "main") == ""
+        built.append((project / name / "main").read_bytes())
+    assert built[0] != built[1]
