@@ -9,7 +9,8 @@ MOST_OPERANDS = 6  # registers that one instruction reads, and that it writes
 MOST_NAMES = 30  # of units, groups, queues or bypass networks: sets of them are 32-bit masks
 
 UNTRACKED = "none"  # in `Timing.reads` and `Timing.writes`: the operand causes no stall
-READ_SLOTS = ("base", "index", "flags", *map(str, range(1, MOST_OPERANDS + 1)))
+NUMBERED_SLOTS = tuple(map(str, range(1, MOST_OPERANDS + 1)))
+READ_SLOTS = ("base", "index", "flags", *NUMBERED_SLOTS)
 WRITE_SLOTS = READ_SLOTS[2:]
 
 

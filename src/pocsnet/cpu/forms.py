@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 
 from pocsnet.asm.isa.decoding import HINT
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction
+from pocsnet.cpu.description import NUMBERED_SLOTS
 
 Slots = dict[str, int]
 
@@ -103,4 +104,4 @@ def slots_of(instruction: Instruction, flags: int) -> tuple[Slots, Slots]:
 def _numbered(units: list[int], flags: int) -> Slots:
     plain = [unit for unit in units if not flags >> unit & 1]
     slots = {"flags": (flags & -flags).bit_length() - 1} if len(plain) < len(units) else {}
-    return slots | {str(number): unit for number, unit in enumerate(plain, 1)}
+    return slots | dict(zip(NUMBERED_SLOTS, plain, strict=False))

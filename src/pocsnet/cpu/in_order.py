@@ -7,7 +7,6 @@ describe an ideal dispatch order, which is a useful guide but not the cost.
 
 import numpy as np
 
-from pocsnet.cpu.inlining import inlined
 from pocsnet.cpu.layout import (
     BEGINS_GROUP,
     CYCLE,
@@ -33,6 +32,7 @@ from pocsnet.cpu.layout import (
     Operations,
 )
 from pocsnet.cpu.pipes import at, claim_units, use_cycle
+from pocsnet.jit import inlined
 
 
 @inlined

@@ -9,7 +9,6 @@ by a cycle or two here, through exactly such details, so a cheaper one-pass mode
 import numpy as np
 
 from pocsnet.cpu.description import MOST_NAMES, MOST_OPERANDS
-from pocsnet.cpu.inlining import inlined
 from pocsnet.cpu.layout import (
     BEGINS_GROUP,
     DELAY,
@@ -38,6 +37,7 @@ from pocsnet.cpu.layout import (
     Operations,
 )
 from pocsnet.cpu.pipes import at, claim_units, free_members, has_at_least
+from pocsnet.jit import inlined
 
 # A row of `flight` for each operation in the reorder buffer, at its sequence number modulo RING.
 RING = 1024

@@ -9,7 +9,6 @@ because they were taken twice.
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from pocsnet.cpu.inlining import inlined
 from pocsnet.cpu.layout import (
     CYCLES,
     HOLDERS,
@@ -24,6 +23,7 @@ from pocsnet.cpu.layout import (
     Ints,
     Operations,
 )
+from pocsnet.jit import inlined
 
 at = np.uint32  # an unsigned index spares Numba's check for negative ones
 

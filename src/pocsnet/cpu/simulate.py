@@ -8,12 +8,11 @@ import numpy as np
 from pocsnet.asm.isa.instruction import Instruction
 from pocsnet.cpu.description import Cpu
 from pocsnet.cpu.in_order import same_state, step
-from pocsnet.cpu.inlining import inlined
 from pocsnet.cpu.layout import CYCLE, FINISH, NEVER, STATE_SIZE, WINDOW, Ints, Operations
 from pocsnet.cpu.operations import time_blocks
 from pocsnet.cpu.out_of_order import FLIGHT_WIDTH, RING, run_out_of_order
 from pocsnet.cpu.pipes import at
-from pocsnet.jit import kernel
+from pocsnet.jit import inlined, kernel
 
 LOOP_ITERATIONS = 100  # a self-loop costs its total for this many, divided by this
 

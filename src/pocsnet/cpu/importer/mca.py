@@ -1,6 +1,7 @@
 """Running llvm-mca and reading what it prints."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -21,6 +22,10 @@ _FEATURES = {"aarch64": ["-mattr=+aes,+sha2"]}
 _TABLE_ROW = re.compile(
     r"^ (\d+) +(\d+) +(?:[\d.]+|-)[ *U]+(\d+) +(?:(\S+) +)?[A-Z]\w+ +[a-z]", re.MULTILINE
 )
+
+
+class _CrashError(InputError):
+    pass
 
 
 class Line(NamedTuple):
@@ -61,20 +66,29 @@ class Mca:
         done = _run(
             self.program, [*machine, *common, *options], _PREAMBLE.get(self.isa, "") + source
         )
+        if done.returncode < 0:
+            raise _CrashError(f"{self.program} crashed for {self.cpu}")
         if done.returncode and "no assembly instructions found" not in done.stderr:
             cause = done.stderr.strip().rpartition("\n")[2]
             raise InputError(f"{self.program} failed for {self.cpu}: {cause}")
         return done.stdout
 
     def _batches(self, regions: Sequence[Sequence[Line]], *options: str) -> Iterator[str]:
-        for start in range(0, len(regions), _BATCH):
+        """The output for all regions, each named by its number, less those that crash LLVM."""
+        numbers = range(len(regions))
+        batches = [numbers[start : start + _BATCH] for start in numbers[::_BATCH]]
+        for batch in batches:
             source = []
-            for number, lines in enumerate(regions[start : start + _BATCH], start):
+            for number in batch:
                 source.append(f"# LLVM-MCA-BEGIN {number}")
-                for text, latency in lines:
+                for text, latency in regions[number]:
                     source += [f"# LLVM-MCA-LATENCY {latency or ''}", text]
                 source.append("# LLVM-MCA-END")
-            yield self.run("\n".join(source) + "\n", *options)
+            try:
+                yield self.run("\n".join(source) + "\n", *options)
+            except _CrashError:
+                if len(batch) > 1:
+                    batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
 
     def table(self, texts: Mapping[str, str]) -> dict[str, Entry]:
         """The entry of each instruction that LLVM assembles and times for this CPU, by key."""
@@ -126,7 +140,10 @@ _TABLE = ("-instruction-tables=full", "-instruction-info")
 
 def _run(program: str, options: list[str], source: str = "") -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run([program, *options], input=source, text=True, capture_output=True)
+        quick_crash = os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
+        return subprocess.run(
+            [program, *options], input=source, text=True, capture_output=True, env=quick_crash
+        )
     except OSError as error:
         raise InputError(f"cannot run {program}: {error.strerror}") from error
 
