@@ -3,8 +3,17 @@
 import torch
 
 from pocsnet.layers.gpu.order import order_backward, order_forward, order_memo_size
+from pocsnet.layers.gpu.polytope import polytope_backward, polytope_forward, polytope_memo_size
 
-__all__ = ["order_backward", "order_forward", "order_memo_size", "working_dtype"]
+__all__ = [
+    "order_backward",
+    "order_forward",
+    "order_memo_size",
+    "polytope_backward",
+    "polytope_forward",
+    "polytope_memo_size",
+    "working_dtype",
+]
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

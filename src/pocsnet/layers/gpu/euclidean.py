@@ -69,8 +69,8 @@ def forward(
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
-    iterations: tl.tensor,
     log: tl.tensor,
+    iterations: tl.tensor,
     ORDERED: tl.constexpr,
     N: tl.constexpr,
 ) -> None:
@@ -110,8 +110,8 @@ def backward(
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
-    iterations: tl.tensor,
     log: tl.tensor,
+    iterations: tl.tensor,
     ORDERED: tl.constexpr,
     N: tl.constexpr,
 ) -> None:

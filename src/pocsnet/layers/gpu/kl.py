@@ -60,8 +60,8 @@ def forward(
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
-    iterations: tl.tensor,
     log: tl.tensor,
+    iterations: tl.tensor,
     ORDERED: tl.constexpr,
     N: tl.constexpr,
 ) -> None:
@@ -104,8 +104,8 @@ def backward(
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
-    iterations: tl.tensor,
     log: tl.tensor,
+    iterations: tl.tensor,
     ORDERED: tl.constexpr,
     N: tl.constexpr,
 ) -> None:

@@ -5,25 +5,28 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from pocsnet.layers.backend import OrderSettings, Result
-from pocsnet.layers.gpu import euclidean, kl
+from pocsnet.layers.backend import CONVERGE, OrderSettings, Result
+from pocsnet.layers.gpu import euclidean, kl, large, newton
 from pocsnet.layers.gpu.common import batch_step, block_size, new_results
 from pocsnet.layers.gpu.structure import analyse_order
 from pocsnet.layers.gpu.tiles import tape_offset
 
 # Warps per sample, by block size. A size that is not listed has no kernel.
-WARPS = {8: 1, 16: 1, 32: 1, 64: 4, 128: 16}
+SWEEP_WARPS = {8: 1, 16: 1, 32: 1, 64: 4, 128: 16}
+NEWTON_WARPS = {8: 1, 16: 1, 32: 4, 64: 8}
 
 
-def _kernels(settings: OrderSettings) -> ModuleType:
+def _sweeps(settings: OrderSettings) -> ModuleType:
     return kl if settings.kl else euclidean
 
 
 def order_memo_size(n: int, settings: OrderSettings) -> int | None:
     block = block_size(n)
-    if block not in WARPS:
+    if settings.iterations == CONVERGE:
+        return tape_offset(block) if block in NEWTON_WARPS else large.order_memo_size(n)
+    if block not in SWEEP_WARPS:
         return None
-    size = tape_offset(block) + _kernels(settings).tape_size(block, settings.iterations)
+    size = tape_offset(block) + _sweeps(settings).tape_size(block, settings.iterations)
     return size + -size % 16  # Triton vectorises only where it knows a stride to be aligned
 
 
@@ -33,22 +36,23 @@ def order_forward(
     batch, n, _ = scores.shape
     block, size = block_size(n), order_memo_size(n, settings)
     assert size is not None
+    converge, ordered = settings.iterations == CONVERGE, precedes is not None
+    if converge and block not in NEWTON_WARPS:
+        return large.order_forward(scores, precedes, lengths, settings)
     value, memo, info = new_results(scores, size)
     ragged = lengths, batch_step(lengths)
+    operands = scores, *ragged, value, info, memo, size, n, int(settings.log)
     with torch.cuda.device_of(scores):
-        if precedes is not None:
-            analyse_order[(batch,)](
-                *(precedes, batch_step(precedes), *ragged, memo, size, n, int(settings.windows)),
-                COLOUR=True,
-                N=block,
-                num_warps=WARPS[block],
+        if ordered:
+            order = precedes, batch_step(precedes), *ragged, memo, size, n, int(settings.windows)
+            analyse_order[(batch,)](*order, not converge, block, num_warps=SWEEP_WARPS[block])
+        if converge:
+            warps = NEWTON_WARPS[block]
+            newton.forward[(batch,)](*operands, settings.kl, ordered, block, num_warps=warps)
+        else:
+            _sweeps(settings).forward[(batch,)](
+                *operands, settings.iterations, ordered, block, num_warps=SWEEP_WARPS[block]
             )
-        _kernels(settings).forward[(batch,)](
-            *(scores, *ragged, value, info, memo, size, n, settings.iterations, int(settings.log)),
-            ORDERED=precedes is not None,
-            N=block,
-            num_warps=WARPS[block],
-        )
     return value, memo, info
 
 
@@ -63,22 +67,17 @@ def order_backward(
     needs: tuple[bool, ...],
 ) -> tuple[Tensor | None, ...]:
     batch, n, _ = scores.shape
-    block = block_size(n)
+    block, converge = block_size(n), settings.iterations == CONVERGE
+    if converge and block not in NEWTON_WARPS:
+        return large.order_backward(grad, memo, settings), None, None
     result, scratch = torch.empty_like(scores), scores.new_empty(batch, block, block)
+    operands = grad, result, scratch, memo, memo.shape[1], n, int(settings.log)
     with torch.cuda.device_of(scores):
-        _kernels(settings).backward[(batch,)](
-            *(
-                grad,
-                result,
-                scratch,
-                memo,
-                memo.shape[1],
-                n,
-                settings.iterations,
-                int(settings.log),
-            ),
-            ORDERED=precedes is not None,
-            N=block,
-            num_warps=WARPS[block],
-        )
+        if converge:
+            newton.backward[(batch,)](*operands, block, num_warps=NEWTON_WARPS[block])
+        else:
+            ordered = precedes is not None
+            _sweeps(settings).backward[(batch,)](
+                *operands, settings.iterations, ordered, block, num_warps=SWEEP_WARPS[block]
+            )
     return result, None, None

@@ -13,10 +13,8 @@ from pocsnet.layers.gpu.tiles import edges_of, inside, load_length, matrix_at, r
 @triton.jit
 def _two_steps(paths: tl.tensor, N: tl.constexpr) -> tl.tensor:
     steps = paths.to(tl.float16)
-    if N < 16:  # too small for the matrix units
-        count = tl.sum(steps[:, :, None] * steps[None, :, :], 1)
-    else:
-        count = tl.dot(steps, steps)
+    # The matrix units take no tile under 16.
+    count = tl.sum(steps[:, :, None] * steps[None, :, :], 1) if N < 16 else tl.dot(steps, steps)
     return count > 0
 
 

@@ -1,0 +1,348 @@
+"""Time the layers on a GPU, forward plus backward in float32, beside their peers.
+
+    python benchmarks/gpu.py                  # everything; `pip install qpth` first
+    python benchmarks/gpu.py kl-32 converged  # some cases
+
+Each case prepares in a process of its own, all at once, because compiling the reference is slow.
+Then they are timed one at a time, and each result is printed as a line of JSON when it is ready.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pocsnet.layers import epocs, popocs, reference
+
+DEVICE = "cuda"
+SWEEPS = 20
+AGREEMENT = 1e-4
+CHECKED = 256  # samples that are compared with the float64 reference
+
+Layer = Callable[[Tensor], Tensor]
+Step = Callable[[], Any]
+Case = Iterator[dict[str, Any] | None]  # yields None once it is prepared, and then its results
+
+
+def milliseconds(step: Step, seconds: float = 0.15) -> float:
+    """Wall time per step, as the median over bursts that each end with a wait for the device."""
+
+    def burst(count: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    once = burst(1)
+    if once > 1:
+        return 1e3 * once
+    return 1e3 * statistics.median(burst(math.ceil(seconds / 5 / once)) for _ in range(5))
+
+
+def captured(step: Step) -> Step:
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def step_of(layer: Layer, x: Tensor, weights: Tensor) -> Step:
+    def step() -> tuple[Tensor, Tensor]:
+        leaf = x.detach().requires_grad_()
+        y = layer(leaf)
+        return y.detach(), torch.autograd.grad(y, leaf, weights)[0]
+
+    return step
+
+
+def errors(found: tuple[Tensor, Tensor], exact: tuple[Tensor, Tensor]) -> dict[str, float]:
+    """Relative errors of the whole batch, and how many samples' gradients are off."""
+    value, grad = (
+        (mine[: len(true)] - true).flatten(1) for mine, true in zip(found, exact, strict=True)
+    )
+    typical = exact[1].norm() / math.sqrt(len(grad))
+    return {
+        "value": float(value.norm() / exact[0].norm()),
+        "gradient": float(grad.norm() / exact[1].norm()),
+        "samples_off": int((~(grad.norm(dim=1) <= AGREEMENT * typical)).sum()),
+    }
+
+
+def random_orders(batch: int, n: int) -> Tensor:
+    """About n edges each, between randomly labelled jobs."""
+    forward = (torch.rand(batch, n, n) < min(0.5, 2.4 / (n - 1))).triu(1)
+    labels = torch.rand(batch, n).argsort(1)
+    sample = torch.arange(batch)[:, None, None]
+    return forward[sample, labels[..., None], labels[:, None]].to(DEVICE)
+
+
+def random_polytopes(batch: int, m: int, d: int) -> tuple[Tensor, Tensor]:
+    """Unit rows that pass close to a point inside, so that about half of them are violated."""
+    A = torch.nn.functional.normalize(torch.randn(batch, m, d), dim=2)
+    b = (A @ torch.randn(batch, d, 1))[..., 0] + torch.empty(batch, m).uniform_(0.01, 0.1)
+    return A.to(DEVICE), b.to(DEVICE)
+
+
+def _compare_sweeps(
+    fused: Layer, plain: Callable[..., Tensor], finish: Layer, x: Tensor, unrolled: int
+) -> Case:
+    """`plain(x, iterations)` is the reference. It is compiled `unrolled` sweeps at a time."""
+    compiled = torch.compile(partial(plain, iterations=unrolled), fullgraph=True, dynamic=False)
+
+    def chained(point: Tensor) -> Tensor:
+        for _ in range(SWEEPS // unrolled):
+            point = compiled(point)
+        return finish(point)
+
+    def eager(point: Tensor) -> Tensor:
+        return finish(plain(point, iterations=SWEEPS))
+
+    weights = torch.randn_like(x)
+    ours, theirs = step_of(fused, x, weights), step_of(eager, x, weights)
+    exact = [each[:CHECKED] for each in step_of(eager, x.double(), weights.double())()]
+    agreement = {"errors": errors(ours(), exact), "reference_errors": errors(theirs(), exact)}
+    steps = {
+        "fused": ours,
+        "eager": theirs,
+        "fused_graph": captured(ours),
+        "compiled_graph": captured(step_of(chained, x, weights)),
+    }
+    torch.cuda.empty_cache()
+    yield None
+    times = {name: milliseconds(step) for name, step in steps.items()}
+    gains = {
+        "over_compiled": times["compiled_graph"] / times["fused_graph"],
+        "over_eager": times["eager"] / times["fused"],
+    }
+    yield {"batch": len(x), "ms": times, **gains, **agreement}
+
+
+def order_sweeps(kind: str, n: int) -> Case:
+    """The reference is given the order's structure for free; the kernels work it out each time."""
+    batch, kl = 4096 if n <= 8 else 1024, kind != "euclidean"
+    precedes = None if kind == "sinkhorn" else random_orders(batch, n)
+    unordered = torch.zeros(n, n, dtype=torch.bool, device=DEVICE)
+    order = reference.order_structure(unordered if precedes is None else precedes, None, True)
+    geometry = "kl" if kl else "euclidean"
+    return _compare_sweeps(
+        partial(popocs, precedes=precedes, geometry=geometry, iterations=SWEEPS),
+        partial(reference.kl_sweeps if kl else reference.euclidean_sweeps, order=order),
+        torch.exp if kl else lambda plan: plan,
+        torch.randn(batch, n, n, device=DEVICE),
+        unrolled=SWEEPS if precedes is None else 1,
+    )
+
+
+def polytope_sweeps(m: int, d: int) -> Case:
+    (A, b), infinity = random_polytopes(1024, m, d), torch.full((1,), math.inf, device=DEVICE)
+    return _compare_sweeps(
+        partial(epocs, A=A, b=b, iterations=SWEEPS),
+        partial(reference.epocs_sweeps, A=A, b=b, lower=-infinity, upper=infinity, equalities=0),
+        lambda point: point,
+        torch.randn(len(A), d, device=DEVICE),
+        unrolled=1,
+    )
+
+
+def _order_as_program(precedes: Tensor) -> tuple[Tensor, ...]:
+    """(G, h, E, f) of G y <= h and E y = f, for y = P.flatten()."""
+    batch, n, _ = precedes.shape
+    edges = reference.order_structure(precedes, None, False).edges.flatten(1).float()
+    present, place = edges.topk(int(edges.sum(1).max()))
+    jobs, ones = torch.eye(n), torch.ones(1, n)
+    # Padding asks that a job's position be at most n + 1, since qpth mishandles a row of zeros.
+    signs = jobs[place // n] - present[..., None] * jobs[place % n]
+    rows = signs @ torch.kron(torch.arange(1.0, n + 1)[None], jobs)
+    G = torch.cat([rows, -torch.eye(n * n).expand(batch, -1, -1)], 1)
+    h = torch.nn.functional.pad(torch.where(present > 0, -1.0, n + 1.0), (0, n * n))
+    E = torch.cat([torch.kron(jobs, ones), torch.kron(ones, jobs)])[:-1]
+    return G, h, E, torch.ones(len(E))
+
+
+def _converged_problem(shape: tuple[int, ...], batch: int) -> tuple[Layer, Callable[[], Any], int]:
+    """Our layer, how to state the same problem for qpth, and the number of variables."""
+    if len(shape) == 2:
+        A, b = random_polytopes(batch, *shape)
+        return partial(epocs, A=A, b=b), lambda: (A, b, torch.empty(0), torch.empty(0)), shape[1]
+    n, precedes = shape[0], random_orders(batch, shape[0])
+
+    def layer(x: Tensor) -> Tensor:
+        return popocs(x.view(-1, n, n), precedes, geometry="euclidean", windows=False).flatten(1)
+
+    return layer, partial(_order_as_program, precedes), n * n
+
+
+def _against_qpth(shape: tuple[int, ...], batch: int) -> dict[str, Any]:
+    from qpth.qp import QPFunction
+
+    layer, program, d = _converged_problem(shape, batch)
+    x, weights = torch.randn(2, batch, d, device=DEVICE)
+    with torch.device(DEVICE):
+        Q, rows = torch.eye(d), program()
+    solve = QPFunction(verbose=-1, check_Q_spd=False)
+    ours = step_of(layer, x, weights)
+    theirs = step_of(lambda point: solve(Q, -point, *rows), x, weights)
+    agreement = errors(theirs(), ours())
+    times = {"fused": milliseconds(ours), "qpth": milliseconds(theirs)}
+    gain = times["qpth"] / times["fused"]
+    return {"batch": batch, "ms": times, "over_qpth": gain, "qpth_differs": agreement}
+
+
+def converged() -> Case:
+    shapes = {"order5": (5,), "poly50": (25, 50), "poly200": (100, 200)}
+    shapes |= {"order16": (16,), "order32": (32,)}
+    for shape in shapes.values():
+        layer, _, d = _converged_problem(shape, 2)
+        step_of(layer, *torch.randn(2, 2, d, device=DEVICE))()
+    _against_qpth(shapes["order5"], 2)
+    yield None
+    for name, shape in shapes.items():
+        for batch in (1024, 512, 256):
+            try:
+                yield {"shape": name, **_against_qpth(shape, batch)}
+                break
+            except torch.OutOfMemoryError:
+                continue
+
+
+def _training_step(network: Any, batch: int, n: int, project: Callable[..., Tensor]) -> Step:
+    """A supervised step on random features, with the trainer's precision and optimiser."""
+    from pocsnet.model import timing_features
+    from pocsnet.model.inputs import NEIGHBOURS, Inputs
+
+    lengths, precedes = torch.full((batch,), n, device=DEVICE), random_orders(batch, n)
+    features = (
+        n * torch.rand(batch, n),
+        torch.randn(batch, n, timing_features.NUMBERS),
+        torch.randint(n, (batch, n, NEIGHBOURS)),
+        torch.empty(batch, n, 0),
+        torch.empty(batch, n, n, 0),
+    )
+    inputs = Inputs(lengths, precedes, *(each.to(DEVICE) for each in features))
+    options = {"lengths": lengths, "iterations": network.architecture.sweeps, "log": True}
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-5, fused=True)
+
+    def step() -> None:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            scores = network(inputs).scores
+        log_plan = project(scores, precedes, **options)
+        optimiser.zero_grad()
+        log_plan.diagonal(dim1=1, dim2=2).clamp(min=-30).mean().neg().backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+
+    return step
+
+
+def training() -> Case:
+    """The layer's share of a step: what the step saves if its scores skip the layer."""
+    from pocsnet.training.network import Network
+    from pocsnet.training.recipe import Architecture
+
+    network = Network(Architecture()).to(DEVICE)
+    steps = {
+        (jobs // n, n): [
+            _training_step(network, jobs // n, n, project)
+            for project in (popocs, lambda scores, *_, **__: scores)
+        ]
+        for jobs in (2048, 32768)
+        for n in (16, 48, 128)
+    }
+    for pair in steps.values():
+        for step in pair:
+            step()
+    yield None
+    for (batch, n), pair in steps.items():
+        rounds = [[milliseconds(step, 0.05) for step in pair] for _ in range(3)]
+        whole, rest = map(statistics.median, zip(*rounds, strict=True))
+        yield {"batch": batch, "n": n, "ms": whole, "layer_share": 1 - rest / whole}
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    **{
+        f"{kind}-{n}": partial(order_sweeps, kind, n)
+        for kind in ("kl", "euclidean", "sinkhorn")
+        for n in (8, 32, 64, 128)
+    },
+    "kl-21": partial(order_sweeps, "kl", 21),
+    "epocs-25x50": partial(polytope_sweeps, 25, 50),
+    "training": training,
+    "converged": converged,  # last, since qpth needs the memory that the others hold
+}
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _rounded(each) for name, each in value.items()}
+    return float(f"{value:.3g}") if isinstance(value, float) else value
+
+
+def _work(name: str, case: Callable[[], Case], parent: Connection) -> None:
+    torch.set_num_threads(1)
+    torch._inductor.config.compile_threads = 1
+    torch.manual_seed(0)
+    results = case()
+    next(results)
+    parent.send("prepared")
+    parent.recv()
+    for result in results:
+        print(json.dumps({"case": name, **_rounded(result)}), flush=True)
+
+
+def run(cases: dict[str, Callable[[], Case]], prepare_s: float, measure_s: float) -> bool:
+    """Return whether every case finished."""
+    context, workers, finished = multiprocessing.get_context("spawn"), {}, 0
+    for name, case in cases.items():
+        pipe, far_end = context.Pipe()
+        workers[name] = context.Process(target=_work, args=(name, case, far_end)), pipe
+        workers[name][0].start()
+        far_end.close()
+    deadline = time.monotonic() + prepare_s
+    for process, pipe in workers.values():
+        if not pipe.poll(max(0, deadline - time.monotonic())):
+            process.kill()
+            process.join()
+    for name, (process, pipe) in workers.items():
+        if process.is_alive():
+            pipe.send("measure")
+            process.join(measure_s)
+            process.kill()
+            process.join()
+        if process.exitcode:
+            print(json.dumps({"case": name, "error": "failed or ran out of time"}), flush=True)
+        finished += not process.exitcode
+    return finished == len(cases)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--prepare", type=float, default=900, help="seconds for all to prepare")
+    parser.add_argument("--measure", type=float, default=120, help="seconds to time one case")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
+    print(
+        json.dumps({"device": torch.cuda.get_device_name(), "torch": torch.__version__}), flush=True
+    )
+    chosen = {name: CASES[name] for name in arguments.cases or CASES}
+    sys.exit(not run(chosen, arguments.prepare, arguments.measure))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,206 @@
+"""The converged mode beyond the kernels' sizes: both layers stated as problems for `descent`."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pocsnet.layers import reference
+from pocsnet.layers.backend import OrderSettings, Result
+from pocsnet.layers.gpu import newton
+from pocsnet.layers.gpu.descent import Constraints, Problem, descend, solve_hessian
+from pocsnet.layers.gpu.rows import UnitRows, apply
+from pocsnet.projection.status import Status
+
+
+def _list_edges(edges: Tensor) -> tuple[Tensor, Tensor]:
+    """The jobs of each edge as [B, 2, edges]; and 1 for an edge, 0 for padding from job 0 to 0."""
+    flat, n = edges.flatten(1).double(), edges.shape[1]
+    present, place = flat.topk(int(flat.sum(1).max()))
+    place = place * (present > 0)
+    return torch.stack([place // n, place % n], 1), present
+
+
+def _tilts(pairs: Tensor, multipliers: Tensor, n: int) -> Tensor:
+    total = multipliers.new_zeros(len(pairs), n)
+    total.scatter_add_(1, pairs[:, 1], multipliers)
+    return total.scatter_add_(1, pairs[:, 0], -multipliers)
+
+
+def _order_constraints(pairs: Tensor, present: Tensor, real: Tensor, slope: Tensor) -> Constraints:
+    """Rows, columns and edges, with each column's positions measured from their mean."""
+    n = real.shape[1]
+    slope = slope.view(-1, n, n)
+    position = torch.arange(n, dtype=slope.dtype, device=slope.device)[:, None]
+    mean = (slope * position).sum(1) / slope.sum(1).clamp(min=1e-300)
+    offset = position - mean[:, None]
+
+    def across(vector: Tensor, sign: int = -1) -> Tensor:
+        return vector.gather(1, pairs[:, 1]).add(vector.gather(1, pairs[:, 0]), alpha=sign)
+
+    def contract(point: Tensor) -> Tensor:
+        plan = point.view(-1, n, n)
+        return torch.cat([plan.sum(2), plan.sum(1), across((plan * offset).sum(1))], 1)
+
+    def expand(dual: Tensor) -> Tensor:
+        tilts = _tilts(pairs, dual[:, 2 * n :], n)
+        return (dual[:, :n, None] + dual[:, None, n : 2 * n] + offset * tilts[:, None]).flatten(1)
+
+    diagonal = torch.cat([slope.sum(2), slope.sum(1), across((slope * offset**2).sum(1), 1)], 1)
+    target = torch.cat([real, real, present - across(mean)], 1)
+    return Constraints(contract, expand, diagonal, target)
+
+
+def _order_problem(logits: Tensor, edges: Tensor, real: Tensor, kl: bool) -> tuple[Problem, Tensor]:
+    n, (pairs, present) = real.shape[1], _list_edges(edges)
+    position = torch.arange(n, device=logits.device)[:, None]
+
+    def infeasible(dual: Tensor, _errors: Tensor) -> Tensor:
+        """Farkas's lemma: no choice of columns meets the weighted sum of the other constraints."""
+        rows, multipliers = dual[:, :n], dual[:, 2 * n :]
+        worth = rows[..., None] + position * _tilts(pairs, multipliers, n)[:, None]
+        best = worth.masked_fill(logits == -math.inf, -math.inf).amax(1).nan_to_num(neginf=0)
+        margin = best.sum(1) - rows.sum(1) - multipliers.sum(1)
+        return (margin < -1e-9 * (1 + best.abs().sum(1)))[:, None]
+
+    signed = torch.arange(2 * n + pairs.shape[2], device=logits.device) >= 2 * n
+    box = None if kl else (logits.new_zeros(()), logits.new_full((), math.inf))
+    constraints = partial(_order_constraints, pairs, present, real.double())
+    return Problem(constraints, signed, box, infeasible), pairs
+
+
+def _anneal(logits: Tensor, problem: Problem) -> tuple[Tensor, ...]:
+    """Solve for scores that are scaled down, then for larger and larger ones."""
+    batch, n, _ = logits.shape
+    for dim in (2, 1):
+        logits = logits - logits.amax(dim, keepdim=True).nan_to_num(neginf=0)
+    spread = -logits.masked_fill(logits < newton.MASK.value, 0).flatten(1).amin(1, keepdim=True)
+    remaining = (spread / newton.EASY_SPREAD.value).clamp(min=1)
+    z = logits.flatten(1) / remaining + (0.0 if problem.box is None else 0.5)
+    dual, total = z.new_zeros(batch, len(problem.signed)), torch.zeros_like(remaining)
+    while True:
+        if problem.box is None:
+            square = z.view(batch, n, n)
+            rows = square.logsumexp(2, keepdim=True).nan_to_num(neginf=0)
+            square = square - rows
+            z = (square - square.logsumexp(1, keepdim=True).nan_to_num(neginf=0)).flatten(1)
+            dual[:, :n] -= rows[..., 0]
+        last = torch.full_like(remaining, newton.TOLERANCE.value)
+        tolerance = last.masked_fill(remaining > 1, newton.STAGE_TOLERANCE.value)
+        z, dual, error, infeasible, steps = descend(problem, z, dual, tolerance)
+        total += steps
+        if not (remaining > 1).any():
+            outcome = torch.where(infeasible, Status.INFEASIBLE.value, Status.UNCONVERGED.value)
+            return z.view(batch, n, n), dual, (outcome * ~(error <= tolerance))[:, 0], total[:, 0]
+        growth = remaining.clamp(max=newton.GROWTH.value)
+        z, dual, remaining = z * growth, dual * growth, remaining / growth
+
+
+def _screen_order(
+    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, windows: bool
+) -> tuple[reference.OrderStructure, Tensor, Tensor]:
+    """The order's structure, which jobs are real, and the status that needs no solving."""
+    batch, n, _ = scores.shape
+    if precedes is None:
+        precedes = scores.new_zeros(1, n, n, dtype=torch.bool)
+    lengths = scores.new_full((batch,), n).long() if lengths is None else lengths.expand(batch)
+    order = reference.order_structure(precedes, lengths, windows)
+    real = torch.arange(n, device=scores.device) < lengths[:, None]
+    usable = order.allowed & (scores > -math.inf)
+    causes = {  # later ones take precedence
+        Status.INFEASIBLE: (real & ~(usable.any(1) & usable.any(2))).any(1),
+        Status.NOT_FINITE: (~(scores < math.inf) & real[:, None] & real[..., None]).any((1, 2)),
+        Status.CYCLIC: order.cyclic,
+        Status.BAD_LENGTH: (lengths < 0) | (lengths > n),
+    }
+    status = torch.zeros_like(lengths)
+    for cause, found in causes.items():
+        status = status.masked_fill(found, cause.value)
+    return order, real & (status == 0)[:, None], status
+
+
+def order_memo_size(n: int) -> int:
+    """The logarithm of the slope, and the edges that bind."""
+    return 2 * n * n
+
+
+def order_forward(
+    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, settings: OrderSettings
+) -> Result:
+    order, real, status = _screen_order(scores, precedes, lengths, settings.windows)
+    logits = scores.double().masked_fill(~(order.allowed & real[:, None]), -math.inf)
+    edges = order.edges & real[:, None]
+    problem, pairs = _order_problem(logits, edges, real, settings.kl)
+    z, dual, outcome, steps = _anneal(logits, problem)
+    status, plan, n = torch.where(status == 0, outcome, status), problem.link(z), z.shape[1]
+    if settings.kl:
+        state, binding = z.clamp(max=0), torch.zeros_like(z).flatten(1)
+        binding.scatter_add_(1, pairs[:, 0] * n + pairs[:, 1], dual[:, 2 * n :])
+    else:
+        mean = (plan * torch.arange(n, device=z.device)[:, None]).sum(1)
+        state = (plan > newton.BOUNDARY.value).double().log()
+        binding = edges & (mean[:, None] - mean[..., None] < 1 + newton.BOUNDARY.value)
+    failed = (status != 0)[:, None, None]
+    memo = torch.cat([state.masked_fill(failed, -math.inf).flatten(1), binding.flatten(1) > 0], 1)
+    residual = reference.order_residual(plan, order).masked_fill(status != 0, math.nan)
+    value = (state if settings.log else plan).masked_fill(failed, math.nan)
+    info = torch.stack([status, residual, steps], 1)
+    return value.to(scores.dtype), memo.to(scores.dtype), info.to(scores.dtype)
+
+
+def order_backward(grad: Tensor, memo: Tensor, settings: OrderSettings) -> Tensor:
+    state, binding = memo.double().view(len(grad), 2, -1).unbind(1)
+    slope = state.exp()
+    weighted = grad.flatten(1).double() * (1 if settings.log else slope)
+    weighted = weighted.masked_fill(state == -math.inf, 0)
+    pairs, present = _list_edges(binding.view(grad.shape) > 0)
+    system = _order_constraints(pairs, present, slope.new_ones(grad.shape[:2]), slope)
+    residual = system.contract(weighted)
+    dual = solve_hessian(system, slope, torch.ones_like(residual), residual, 1e-13, 1e-10)
+    return (weighted - slope * system.expand(dual)).view(grad.shape).to(grad.dtype)
+
+
+def _row_constraints(rows: UnitRows, _slope: Tensor) -> Constraints:
+    """-N y >= -high. The bounds are left to the link."""
+    normals, high = rows.normals, rows.high[:, : rows.normals.shape[1]]
+    return Constraints(
+        lambda point: -apply(normals, point),
+        lambda weights: -apply(normals.mT, weights),
+        torch.ones_like(high),
+        -high,
+    )
+
+
+def polytope_solve(x: Tensor, rows: UnitRows) -> tuple[Tensor, Tensor, Tensor]:
+    """The multipliers of the rows and bounds, the number of steps, and whether rows contradict."""
+    m = rows.normals.shape[1]
+    unbounded = x.new_full((), -math.inf), x.new_full((), math.inf)
+    box = (rows.low[:, m:], rows.high[:, m:]) if rows.bounded else unbounded
+    levels = rows.levels(x)
+    violation = torch.maximum(levels - rows.high, rows.low - levels).amax(1, keepdim=True)
+    size = x.norm(dim=1, keepdim=True) + violation.clamp(min=0)
+
+    def infeasible(weights: Tensor, errors: Tensor) -> Tensor:
+        """Weak duality puts every feasible point absurdly far from the current one."""
+        point = (x - apply(rows.normals.mT, weights)).clamp(*box)
+        moved = (x - point).norm(dim=1, keepdim=True)
+        return (weights * errors).sum(1, keepdim=True) > 1e4 * size * (size + moved)
+
+    signed = rows.low[:, :m] == -math.inf
+    problem = Problem(partial(_row_constraints, rows), signed, box, infeasible)
+    z, weights, _, contradiction, steps = descend(problem, x, x.new_zeros(len(x), m), 1e-13 * size)
+    multipliers = torch.cat([weights, z - problem.link(z)], 1) if rows.bounded else weights
+    return multipliers, steps[:, 0], contradiction[:, 0]
+
+
+def polytope_face(
+    grad: Tensor, moved: Tensor, rows: UnitRows, touching: Tensor
+) -> tuple[Tensor, ...]:
+    """For `grad` and for `moved`, the best coefficients on the touching rows and bounds."""
+    system = Constraints(rows.levels, rows.combine, torch.ones_like(rows.low), rows.high)
+    slope = torch.ones_like(grad)
+    return tuple(
+        solve_hessian(system, slope, touching, rows.levels(vector), 1e-14, 1e-11)
+        for vector in (grad, moved)
+    )

@@ -1,0 +1,79 @@
+"""Run the public functions on the Triton backend: on a GPU if there is one, else interpreted."""
+
+import os
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from pocsnet.layers import fallback, gpu, ops
+
+DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA device")
+
+
+def on_gpu(*values):
+    """A case that is too large for the interpreter."""
+    return pytest.param(*values, marks=[pytest.mark.gpu, needs_gpu])
+
+
+def random_order(batch, n, degree=3.0):
+    labels = torch.randperm(n)
+    return (torch.rand(batch, n, n) < degree / n).triu(1)[:, labels][:, :, labels]
+
+
+def random_polytope(batch, m, d):
+    """(x, A, b, a point inside). About half of the rows are violated."""
+    A, (x, inside) = torch.randn(batch, m, d), torch.randn(2, batch, d)
+    return x, A, (A @ inside[..., None])[..., 0] + 0.1 + torch.rand(batch, m), inside
+
+
+@contextmanager
+def kernels():
+    # The interpreter computes with NumPy, which warns of the infinities that masks make.
+    with mock.patch.object(ops, "backend_for", lambda _: gpu), np.errstate(all="ignore"):
+        yield
+
+
+def _evaluate(layer, operands, options, device, dtype=None):
+    """The value, the `Info`, and the gradient of each floating operand, on the CPU."""
+    moved = {name: operand.to(device, copy=True) for name, operand in operands.items()}
+    leaves = {
+        name: operand.to(dtype).requires_grad_()
+        for name, operand in moved.items()
+        if operand.is_floating_point()
+    }
+    value, info = layer(**moved | leaves, **options, return_info=True)
+    weights = torch.randn(value.shape, generator=torch.Generator().manual_seed(0)).to(value)
+    grads = torch.autograd.grad(value, list(leaves.values()), weights, materialize_grads=True)
+    found = {"value": value.detach(), "status": info.status, "residual": info.residual}
+    return {
+        name: each.cpu() for name, each in (found | dict(zip(leaves, grads, strict=True))).items()
+    }
+
+
+def run_kernels(layer, operands, **options):
+    with kernels():
+        return _evaluate(layer, operands, options, DEVICE)
+
+
+def run_expected(layer, operands, **options):
+    """In float64: sweeps by the plain reference, converged solutions by the CPU's own solvers."""
+    with mock.patch.object(fallback, "is_needed", lambda *_: "iterations" in options):
+        return _evaluate(layer, operands, options, "cpu", torch.float64)
+
+
+def assert_agrees(layer, operands, statuses=None, tolerance=1e-4, **options):
+    found = run_kernels(layer, operands, **options)
+    expected = run_expected(layer, operands, **options)
+    assert found["status"].tolist() == (statuses or [0] * len(found["status"]))
+    for name, wanted in expected.items():
+        # Logarithms of zero are the least number of their own type.
+        got, wanted = (each.double().clamp(min=-1e30) for each in (found[name], wanted))
+        assert torch.equal(got.isnan(), wanted.isnan()), name
+        size = wanted.masked_fill(wanted == -1e30, 0).nan_to_num().norm()
+        assert (got - wanted).nan_to_num().norm() <= tolerance * max(size, 0.1), name

@@ -1,0 +1,113 @@
+import math
+
+import pytest
+import torch
+from gpu.checks import assert_agrees, on_gpu, random_order, random_polytope
+
+from pocsnet.layers import epocs, popocs, sinkhorn
+from pocsnet.layers.gpu import order, polytope
+from pocsnet.projection.status import Status
+
+geometries = pytest.mark.parametrize("geometry", ["kl", "euclidean"])
+
+
+@pytest.fixture(autouse=True, params=["kernel", "plain"])
+def solver(request, monkeypatch):
+    """Each test also runs on the plain solver that takes over beyond the kernels' sizes."""
+    torch.manual_seed(0)
+    if request.param == "plain":
+        monkeypatch.setattr(order, "NEWTON_WARPS", {})
+        monkeypatch.setattr(polytope, "MAX_PIVOT_ROWS", 0)
+
+
+@geometries
+@pytest.mark.parametrize(
+    ("batch", "n", "windows", "scale"),
+    [(1, 5, False, 1), on_gpu(32, 13, True, 30), on_gpu(32, 32, False, 1), on_gpu(4, 50, True, 1)],
+)
+def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
+    operands = {
+        "scores": scale * torch.randn(batch, n, n),
+        "precedes": random_order(batch, n, 2),
+        "lengths": n - torch.arange(batch) % 3,
+    }
+    assert_agrees(popocs, operands, geometry=geometry, windows=windows)
+
+
+def test_log_probabilities_are_the_cpus():
+    precedes = torch.zeros(4, 4, dtype=torch.bool)
+    precedes[0, 1] = True
+    assert_agrees(popocs, {"scores": 2 * torch.randn(1, 4, 4), "precedes": precedes}, log=True)
+
+
+def test_large_scores_are_reached_in_stages():
+    assert_agrees(sinkhorn, {"scores": 1000 * torch.randn(1, 3, 3)}, geometry="euclidean")
+
+
+def test_two_jobs_with_one_position_between_them_are_infeasible():
+    scores = torch.randn(1, 3, 3)
+    scores[0, 1:, :2] = -math.inf
+    assert_agrees(sinkhorn, {"scores": scores}, [Status.INFEASIBLE])
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "d"),
+    [(2, 9, 4), (1, 0, 3), on_gpu(64, 25, 50), on_gpu(8, 100, 200), on_gpu(16, 200, 20)],
+)
+def test_polytope_projection_is_the_cpus(batch, m, d):
+    x, A, b, _ = random_polytope(batch, m, d)
+    assert_agrees(epocs, {"x": 3 * x, "A": A, "b": b})
+
+
+@pytest.mark.parametrize("d", [5, on_gpu(300)])
+def test_shared_rows_equalities_and_bounds_get_their_gradients(d):
+    _, A, b, inside = (each[0] for each in random_polytope(1, 3, d))
+    operands = {
+        "x": 2 * torch.randn(2, d),
+        **{"A": A[:2], "b": b[:2], "A_eq": A[2:], "b_eq": A[2:] @ inside},
+        **{"lower": inside - 1, "upper": inside + 1},
+    }
+    assert_agrees(epocs, operands)
+
+
+def _duplicate(x, A, b, inside):
+    A[:, 3:], b[:, 3:] = 2 * A[:, :3], 2 * b[:, :3]
+
+
+def _equality_as_two_rows(x, A, b, inside):
+    b[:, 0] = (A[:, 0] * inside).sum(1)
+    A[:, 1], b[:, 1] = -A[:, 0], -b[:, 0]
+
+
+def _vacuous(x, A, b, inside):
+    A[:, 0], b[:, 0], b[:, 1] = 0, 0, math.inf
+
+
+def _tiny_row(x, A, b, inside):
+    A[:, 0], b[:, 0] = 1e-8 * A[:, 0], 1e-8 * b[:, 0]
+
+
+def _far_point(x, A, b, inside):
+    x *= 1e6
+
+
+def _nearly_parallel(x, A, b, inside):
+    A[:, 1] = A[:, 0] + 1e-4 * A[:, 1]
+    b[:, :2] = (A[:, :2] @ inside[..., None])[..., 0]
+
+
+@pytest.mark.parametrize(
+    "spoil", [_duplicate, _equality_as_two_rows, _vacuous, _tiny_row, _far_point, _nearly_parallel]
+)
+def test_awkward_rows_get_the_right_value_and_least_norm_gradients(spoil):
+    x, A, b, inside = random_polytope(2, 6, 7)
+    spoil(x, A, b, inside)
+    assert_agrees(epocs, {"x": x + 2 * A[:, 0], "A": A, "b": b})
+
+
+def test_infeasible_and_nan_samples_leave_the_others_right():
+    x, A, b, _ = random_polytope(3, 4, 3)
+    A[1, 2], b[1, 2] = -A[1, 0] - A[1, 1], -b[1, 0] - b[1, 1] - 0.5
+    x[2, 0] = math.nan
+    statuses = [Status.OK, Status.INFEASIBLE, Status.NOT_FINITE]
+    assert_agrees(epocs, {"x": x, "A": A, "b": b}, statuses)

@@ -1,0 +1,101 @@
+import math
+
+import pytest
+import torch
+from gpu.checks import assert_agrees, on_gpu, random_order, random_polytope, run_kernels
+
+from pocsnet.layers import epocs, popocs, sinkhorn
+from pocsnet.projection.status import Status
+
+geometries = pytest.mark.parametrize("geometry", ["kl", "euclidean"])
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@geometries
+@pytest.mark.parametrize("windows", [True, False])
+@pytest.mark.parametrize(
+    ("n", "iterations"), [(7, 4), (40, 2), on_gpu(13, 20), on_gpu(32, 20), on_gpu(100, 20)]
+)
+def test_ragged_sweeps_are_the_reference(geometry, windows, n, iterations):
+    operands = {
+        "scores": torch.randn(2, n, n),
+        "precedes": random_order(2, n),
+        "lengths": torch.tensor([n, n - 2]),
+    }
+    assert_agrees(popocs, operands, geometry=geometry, windows=windows, iterations=iterations)
+
+
+@geometries
+@pytest.mark.parametrize("n", [1, 9, 128])
+def test_sinkhorn_is_the_reference(geometry, n):
+    assert_agrees(sinkhorn, {"scores": torch.randn(2, n, n)}, geometry=geometry, iterations=3)
+
+
+@geometries
+def test_float64_keeps_its_precision_with_a_shared_order_and_forbidden_positions(geometry):
+    scores = torch.randn(2, 6, 6, dtype=torch.float64)
+    scores[:, 2, 3] = scores[0, 4, 1] = -math.inf
+    operands = {"scores": scores, "precedes": random_order(1, 6)[0]}
+    assert_agrees(popocs, operands, tolerance=1e-10, geometry=geometry, windows=False, iterations=3)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_log_probabilities_of_sharp_scores_are_the_reference(scale):
+    operands = {"scores": scale * torch.randn(2, 8, 8), "precedes": random_order(2, 8, 2)}
+    assert_agrees(popocs, operands, log=True, iterations=4)
+
+
+def test_a_dense_order_takes_its_edges_in_the_references_sequence():
+    level = torch.randperm(12) // 4
+    operands = {"scores": torch.randn(1, 12, 12), "precedes": level[:, None] < level}
+    assert_agrees(popocs, operands, windows=False, iterations=2)
+
+
+@pytest.mark.parametrize(
+    "options", [{"iterations": 2}, {"iterations": 2, "geometry": "euclidean"}, {}]
+)
+def test_failed_samples_are_named_and_leave_the_others_right(options):
+    scores, precedes = torch.randn(6, 4, 4), torch.zeros(6, 4, 4, dtype=torch.bool)
+    scores[0, 3, 3] = scores[1, 0, 0] = math.nan  # the first is in the padding
+    scores[2, 1] = -math.inf
+    precedes[3, [0, 1, 2], [1, 2, 0]] = True
+    operands = {"scores": scores, "precedes": precedes, "lengths": torch.tensor([3, 4, 4, 4, 5, 0])}
+    failures = [Status.NOT_FINITE, Status.INFEASIBLE, Status.CYCLIC, Status.BAD_LENGTH]
+    assert_agrees(popocs, operands, [Status.OK, *failures, Status.OK], **options)
+
+
+def test_sizes_beyond_the_kernels_are_swept_by_the_reference():
+    operands = {"scores": torch.randn(1, 130, 130), "precedes": random_order(1, 130)}
+    assert_agrees(popocs, operands, iterations=2)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(("m", "d"), [(4, 7), (0, 3), on_gpu(30, 200), on_gpu(20, 1000)])
+def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d):
+    _, A, b, inside = random_polytope(1 if shared else 3, m + 1, d)
+    operands = {
+        "x": 2 * torch.randn(3, d),
+        **{"A": A[:, :m], "b": b[:, :m], "A_eq": A[:, m:], "b_eq": b[:, m:]},
+        **{"lower": inside - 1, "upper": inside + 1},
+    }
+    assert_agrees(epocs, operands, iterations=3)
+
+
+def test_epocs_sweeps_skip_vacuous_rows_and_name_failed_samples():
+    x, A, b, _ = random_polytope(4, 4, 5)
+    A[:, 1], b[:, 1], b[:, 2] = 0, 0, math.inf
+    A[0, 0], b[0, 0] = A[0, 0] * 1e-8, b[0, 0] * 1e-8
+    b[1, 1], A[2, 3, 0], x[3, 0] = -1, math.nan, math.inf
+    statuses = [Status.OK, Status.INFEASIBLE, Status.NOT_FINITE, Status.NOT_FINITE]
+    assert_agrees(epocs, {"x": x, "A": A, "b": b}, statuses, iterations=2)
+
+
+def test_a_sample_is_the_same_alone_and_in_a_batch():
+    operands = {"scores": torch.randn(3, 6, 6), "precedes": random_order(3, 6)}
+    together = run_kernels(popocs, operands, iterations=2)
+    alone = run_kernels(popocs, {name: each[2:] for name, each in operands.items()}, iterations=2)
+    assert torch.equal(together["value"][2:], alone["value"])
