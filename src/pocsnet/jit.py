@@ -35,3 +35,16 @@ def inlined(function: Function) -> Function:
     return cast(
         Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     )
+
+
+def fused(function: Function) -> Function:
+    """A `numeric` kernel that is inlined into its callers. Only a kernel may call it.
+
+    A call that is not inlined copies every field of every array in its named tuples, which costs
+    more than the whole of a small projection.
+    """
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiler = numba.njit(
+        error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False, **options
+    )
+    return cast(Function, compiler(function))
