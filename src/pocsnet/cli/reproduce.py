@@ -1,7 +1,7 @@
 """`pocsnet reproduce`: the paper's experiment."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -20,7 +20,7 @@ def reproduce(
         bool, Option("--quick", help="A tenth of the blocks and an eighth of the epochs.")
     ] = False,
     seed: Annotated[int, Option(min=0, max=2**32, help="Seeds the data and the networks.")] = 0,
-    device: Annotated[str, Option(help="Where PyTorch trains, such as cuda.")] = "cpu",
+    device: Annotated[Literal["cpu", "cuda"], Option(help="Where to train.")] = "cpu",
 ) -> None:
     """Repeat the paper's experiment. After an interruption, the same command continues."""
     from pocsnet.training.reproduce import experiment

@@ -15,8 +15,8 @@ PROGRAM_DATA, EXECUTABLE = 1, 4  # a section type and a section flag
 
 # Text that other compilers leave even in a stripped file.
 OTHER_COMPILERS = (
-    b"clang version ",
     b"Go buildinf:",
+    b"clang version ",
     b"/rustc/",
     b"library/core/src/",
     b"caml_call_gc",

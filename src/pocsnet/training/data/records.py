@@ -9,6 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.isa import ISA_NAMES
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
 
@@ -55,6 +57,7 @@ class Record(NamedTuple):
         return self.label.order if self.label else tuple(range(self.length))
 
 
+SPLITS, MEMORY_RULES = frozenset(Split), frozenset(Memory)
 LABEL = pa.struct(
     [
         pa.field("order", pa.list_(pa.int32())),
@@ -96,17 +99,29 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
 def read_records(path: Path, split: Split | None = None) -> list[Record]:
     """Read a data set, or one side of its split, in the order in which it was written."""
     table = _read_table(path)
-    if split is not None:
-        table = table.filter(pa.array(table["split"].to_numpy() == str(split), pa.bool_()))
     *fields, labels = (table[name].to_pylist() for name in Record._fields)
     records = [
         Record._make((*row, label and Label(**{**label, "order": tuple(label["order"] or ())})))
         for *row, label in zip(*fields, labels, strict=True)
     ]
-    for record in records:
-        if record.label and sorted(record.label.order) != list(range(record.length)):
-            raise InputError(f"{path}: the label of block {record.code.hex()} is no permutation")
-    return records
+    for row, record in enumerate(records, 1):
+        if fault := _fault(record):
+            raise InputError(f"{path}: row {row}: {fault}")
+    return records if split is None else [record for record in records if record.split == split]
+
+
+def _fault(record: Record) -> str | None:
+    """Users edit data sets with their own tools, and may attach their own labels."""
+    if record.isa not in ISA_NAMES:
+        return f"the instruction set {record.isa!r} is none of {', '.join(ISA_NAMES)}"
+    if record.split not in SPLITS:
+        return f"the split {record.split!r} is neither train nor validation"
+    if label := record.label:
+        if len(label.order) != record.length or set(label.order) != set(range(record.length)):
+            return f"the order is no permutation of the block's {record.length} instructions"
+        if label.memory not in MEMORY_RULES:
+            return f"the memory rule {label.memory!r} is none of {', '.join(Memory)}"
+    return None
 
 
 def _read_table(path: Path) -> pa.Table:

@@ -3,6 +3,7 @@
 Mining keeps few of the blocks that it sees, so a full decode would waste nearly all of its time.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cache
@@ -123,22 +124,31 @@ X86_BRANCHES = (iced.FlowControl.CONDITIONAL_BRANCH, iced.FlowControl.UNCONDITIO
 
 
 @cache
-def _x86_tables() -> tuple[np.ndarray, np.ndarray]:
-    """For each of iced's opcodes: its kind, and whether a prefix can make it repeat."""
-    opcodes = [value for name, value in vars(iced.Code).items() if name.isupper()]
-    kinds, is_string = np.zeros(max(opcodes) + 1, np.int8), np.zeros(max(opcodes) + 1, bool)
+def _x86_table() -> np.ndarray:
+    """For each of iced's opcodes: kind, whether it can repeat, and bytes of branch displacement."""
+    opcodes = {name: value for name, value in vars(iced.Code).items() if name.isupper()}
+    table = np.zeros((max(opcodes.values()) + 1, 3), np.int8)
     probe = iced.Instruction()
-    for opcode in opcodes:
+    for name, opcode in opcodes.items():
         probe.code = opcode
-        is_string[opcode] = probe.is_string_instruction
-        if probe.mnemonic in X86_PADDING:
-            kinds[opcode] = Kind.PADDING
-        elif probe.flow_control in X86_BRANCHES:
-            kinds[opcode] = Kind.BRANCH
-        elif probe.flow_control != iced.FlowControl.NEXT or probe.mnemonic == iced.Mnemonic.HLT:
-            kinds[opcode] = Kind.CLOSING
-    kinds[iced.Code.INVALID] = Kind.INVALID
-    return kinds, is_string
+        bits = re.search(r"_REL(\d+)", name)
+        table[opcode] = (
+            _x86_kind(probe),
+            probe.is_string_instruction,
+            int(bits[1]) // 8 if bits else 0,
+        )
+    return table
+
+
+def _x86_kind(instruction: iced.Instruction) -> Kind:
+    if instruction.is_invalid:
+        return Kind.INVALID
+    if instruction.mnemonic in X86_PADDING:
+        return Kind.PADDING
+    if instruction.flow_control in X86_BRANCHES:
+        return Kind.BRANCH
+    goes_on = instruction.flow_control == iced.FlowControl.NEXT
+    return Kind.PLAIN if goes_on and instruction.mnemonic != iced.Mnemonic.HLT else Kind.CLOSING
 
 
 def _scan_x86_64(code: bytes) -> Scan:
@@ -147,7 +157,7 @@ def _scan_x86_64(code: bytes) -> Scan:
     table = np.fromiter(chain.from_iterable(map(fields, decoder)), np.uint64).view(np.int64)
     opcodes, sizes, bases, targets = table.reshape(-1, 4).T
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    kinds, is_string = (column[opcodes] for column in _x86_tables())
+    kinds, is_string, branch_bytes = _x86_table()[opcodes].T
 
     cleared = bytearray(code)
     second_look = np.flatnonzero(is_string | (bases == iced.Register.RIP))
@@ -160,11 +170,8 @@ def _scan_x86_64(code: bytes) -> Scan:
         elif instruction.has_rep_prefix or instruction.has_repne_prefix:
             kinds[index] = Kind.CLOSING
 
-    # A direct branch or call ends in its displacement: four bytes, or one in the short forms.
-    direct = np.flatnonzero(targets)
-    for byte in range(1, 5):
-        np.frombuffer(cleared, np.uint8)[offsets[direct + 1] - byte] = 0
-        direct = direct[sizes[direct] >= 5]
+    for byte in range(1, 5):  # a direct branch or call ends in its displacement
+        np.frombuffer(cleared, np.uint8)[offsets[1:][branch_bytes >= byte] - byte] = 0
     return Scan("x86_64", bytes(cleared), offsets, kinds, targets - len(code))
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def reproduce(
     paths: Sequence[Path], folder: Path, size: Size, seed: int, device: str, tell: Tell
 ) -> str:
     """Run the experiment in `folder`, and return its tables as Markdown."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda, but PyTorch finds no GPU")
     settings = {"paths": [str(path.resolve()) for path in paths], "seed": seed, **asdict(size)}
     data = folder / "blocks.parquet"
     if not _is_begun(folder / "settings.json", settings) or not data.exists():
@@ -65,12 +68,15 @@ def reproduce(
     tell(" and ".join(f"{len(side):,} {name}" for name, side in sides.items()) + " blocks")
 
     blocks = _validation_blocks(data, seed)
-    with process_pool(len(paper.Layer)) as pool:
-        tasks = {
-            layer: pool.submit(_train_and_predict, data, layer, size.epochs, seed, device, tell)
-            for layer in paper.Layer
-        }
-        plans = {layer: task.result() for layer, task in tasks.items()}
+    try:
+        with process_pool(len(paper.Layer)) as pool:
+            tasks = {
+                layer: pool.submit(_train_and_predict, data, layer, size.epochs, seed, device, tell)
+                for layer in paper.Layer
+            }
+            plans = {layer: task.result() for layer, task in tasks.items()}
+    except BrokenProcessPool as error:
+        raise InputError("a training process was killed; the same command continues") from error
 
     tell("scoring the predictions")
     popocs = plans[paper.Layer.POPOCS]

@@ -51,7 +51,7 @@ def draw_violations(results: Results, path: Path) -> None:
         axes.axhline(baseline, color="C1", linestyle=style, label=f"Sinkhorn, {name}")
         axes.plot(list(curve), list(curve.values()), f"C0o{style}", label=f"POPOCS, {name}")
     axes.set(xlabel="POPOCS sweeps at test time", ylabel="Violations per block", ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize="small")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=8, handlelength=4)
     _save(figure, path)
 
 

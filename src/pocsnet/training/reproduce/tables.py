@@ -56,7 +56,7 @@ def _row(name: str, scores: Scores, theirs: published.Row) -> list[str]:
 
 def _table_2(latency: Latency | None) -> str:
     if latency is None:
-        return "Not measured. Install llvm-mca and run the same command again; nothing retrains.\n"
+        return "Not measured. With llvm-mca 22 installed, the same command adds it.\n"
     rows = [
         [
             name,
