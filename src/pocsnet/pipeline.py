@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 
@@ -10,11 +10,13 @@ from pocsnet.asm.assembler import AssemblyError
 from pocsnet.asm.cohesion import block_graph
 from pocsnet.asm.graph import Graph
 from pocsnet.asm.program import Program
+from pocsnet.asm.rename.spelling import Substitution
 from pocsnet.asm.rewrite import rewrite
 from pocsnet.check.equivalence import differences
 from pocsnet.cpu import Cpu
 from pocsnet.options import Options
 from pocsnet.ordering import order_blocks
+from pocsnet.renaming import Renamer
 
 # Blocks are ordered in batches of about this many instructions, which bounds the memory in use.
 # The cuts depend on the input alone, so the result does not depend on the number of threads.
@@ -39,6 +41,8 @@ class BlockResult:
     after: float
     bound: float
     untimed: int
+    registers: Mapping[int, Substitution] = field(default_factory=dict)  # renamed, by statement
+    without_renaming: "BlockResult | None" = None
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,14 @@ def schedule_program(
 ) -> Scheduled:
     """Reorder each block that gets faster for it; `advance` is told each share that is done."""
     results: dict[int, BlockResult] = {}
-    order = partial(_order_batch, program, cpu, options)
+    renamer = Renamer(program, cpu, options) if options.rename else None
+    order = partial(_order_batch, program, cpu, options, renamer)
     batches = list(_batches(program, options.functions))
     with ThreadPoolExecutor(threads) as pool:
         for batch in pool.map(order, batches) if threads > 1 else map(order, batches):
             results |= batch
             advance(len(batch) / len(program.blocks))
-    return _checked(Scheduled(program, cpu, options, results, program.source.text))
+    return _checked(Scheduled(program, cpu, options, results, program.source.text), renamer)
 
 
 def _batches(program: Program, functions: Sequence[str]) -> Iterator[range]:
@@ -85,7 +90,7 @@ def _batches(program: Program, functions: Sequence[str]) -> Iterator[range]:
 
 
 def _order_batch(
-    program: Program, cpu: Cpu, options: Options, numbers: range
+    program: Program, cpu: Cpu, options: Options, renamer: Renamer | None, numbers: range
 ) -> dict[int, BlockResult]:
     graphs, job_starts = [], []
     for number in numbers:
@@ -114,6 +119,16 @@ def _order_batch(
         results[number] = BlockResult(
             verdict, order, outcome.before, outcome.after, outcome.bound, outcome.untimed
         )
+    return _with_renaming(results, renamer) if renamer else results
+
+
+def _with_renaming(results: dict[int, BlockResult], renamer: Renamer) -> dict[int, BlockResult]:
+    to_beat = {number: result.after for number, result in results.items()}
+    for number, (order, registers, cycles, bound) in renamer.improve(to_beat).items():
+        plain = results[number]
+        results[number] = BlockResult(
+            Verdict.CHANGED, order, plain.before, cycles, bound, plain.untimed, registers, plain
+        )
     return results
 
 
@@ -121,23 +136,27 @@ def _is_chain(graph: Graph) -> bool:
     return sum(edge.before + 1 == edge.after for edge in graph.edges) == len(graph.jobs) - 1
 
 
-def _checked(proposal: Scheduled) -> Scheduled:
+def _checked(proposal: Scheduled, renamer: Renamer | None) -> Scheduled:
     """Write the text, and take back every change that the checker does not accept."""
     program, results = proposal.program, dict(proposal.blocks)
+    options, errata = proposal.options, proposal.cpu.errata
     while orders := {n: one.order for n, one in results.items() if one.verdict is Verdict.CHANGED}:
-        text = rewrite(program, orders)
+        changes = {at: new for one in results.values() for at, new in one.registers.items()}
+        text = rewrite(renamer.apply(changes) if renamer and changes else program, orders)
         try:
             after = program.reread(text)
         except AssemblyError:
             refused = set(orders)
         else:
-            found = differences(program, after, proposal.options.memory, proposal.cpu.errata)
+            found = differences(
+                program, after, options.memory, errata, options.rename, options.reserve
+            )
             if not found:
                 return replace(proposal, blocks=results, text=text)
             refused = {one.block for one in found} & orders.keys() or set(orders)
         for number in refused:
             old = results[number]
-            results[number] = replace(
+            results[number] = old.without_renaming or replace(
                 old, verdict=Verdict.UNPROVED, order=range(len(old.order)), after=old.before
             )
     return replace(proposal, blocks=results)

@@ -14,6 +14,7 @@ def block_graph(
     memory: Memory,
     fusions: Collection[tuple[str, str]] = (),
     errata: Collection[str] = (),
+    ignored: int = 0,
 ) -> tuple[Graph, list[int]]:
     """The graph of a block, and the step at which each job starts (then the number of steps)."""
     block = program.blocks[number]
@@ -46,5 +47,6 @@ def block_graph(
         glued=glued,
         is_loop=block.is_loop,
         successors=successors,
+        ignored=ignored,
     )
     return graph, [place for place in range(len(steps) + 1) if place not in glued]

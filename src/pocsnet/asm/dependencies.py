@@ -28,11 +28,12 @@ def build_graph(
     glued: Collection[int] = (),
     is_loop: bool = False,
     successors: tuple[int, ...] = (),
+    ignored: int = 0,
 ) -> Graph:
     """The graph of `steps`.
 
     `pins` gives the reason why nothing may cross a step, by its position. A step whose position is
-    in `glued` joins the job of the step before it.
+    in `glued` joins the job of the step before it. The units in `ignored` give no edges.
     """
     edges: Edges = {}
     if len(steps) > 1:
@@ -45,7 +46,7 @@ def build_graph(
         for earlier, later, reason in memory_edges(steps, isa, memory):
             if earlier != later:
                 edges[earlier, later] = reason
-        _add_registers(edges, steps, isa, fences)
+        _add_registers(edges, steps, isa, fences, ignored)
     jobs = [step.instructions for step in steps]
     if glued:
         job = list(accumulate((index not in glued for index in range(1, len(steps))), initial=0))
@@ -72,7 +73,9 @@ def _add_fences(edges: Edges, fences: Mapping[int, str], count: int) -> None:
             edges[fence, later] = reason
 
 
-def _add_registers(edges: Edges, steps: Sequence[Step], isa: Isa, fences: Collection[int]) -> None:
+def _add_registers(
+    edges: Edges, steps: Sequence[Step], isa: Isa, fences: Collection[int], ignored: int
+) -> None:
     """Flow, anti- and output dependences.
 
     A write that nothing reads only has to stay clear of the values that are read, so arithmetic
@@ -82,6 +85,7 @@ def _add_registers(edges: Edges, steps: Sequence[Step], isa: Isa, fences: Collec
         frozenset([step.reads & isa.flags for step in steps])
         | frozenset([step.writes & isa.flags for step in steps])
     )
+    tracked &= ~ignored
     # Any pointer can point into the frame, and a signal may overwrite what lies below the stack.
     stack = 1 << isa.stack_pointer
     reads = [step.reads | stack if step.touches_memory else step.reads for step in steps]

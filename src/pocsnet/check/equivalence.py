@@ -1,6 +1,6 @@
 """Comparing two versions of a program, block by block."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
@@ -11,6 +11,7 @@ from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.asm.step import Step
 from pocsnet.check.memory import first_unsafe_swap
+from pocsnet.check.registers import Freedom
 from pocsnet.check.unwinding import first_wrong_rule
 from pocsnet.check.values import Table, execute
 
@@ -24,13 +25,22 @@ class Difference:
 
 
 def differences(
-    before: Program, after: Program, memory: Memory, errata: Collection[str] = ()
+    before: Program,
+    after: Program,
+    memory: Memory,
+    errata: Collection[str] = (),
+    rename: bool = False,
+    reserve: Sequence[str] = (),
 ) -> list[Difference]:
-    """Empty if `after` is proved to do what `before` does."""
+    """Empty if `after` is proved to do what `before` does.
+
+    With `rename`, registers that nothing reads again may differ, except those in `reserve`.
+    """
     found = []
+    freedom = Freedom(before, reserve) if rename else None
     for old, new in zip_longest(_outline(before), _outline(after)):
         if isinstance(old, int) and isinstance(new, int):
-            if message := _compare_blocks(before, after, old, memory, errata):
+            if message := _compare_blocks(before, after, old, memory, errata, freedom):
                 found.append(Difference(old, message))
         elif not (isinstance(old, Statement) and isinstance(new, Statement) and _same(old, new)):
             message = f"{_describe(after, new)} does not match {_describe(before, old)}"
@@ -67,7 +77,12 @@ def _describe(program: Program, item: Statement | int | None) -> str:
 
 
 def _compare_blocks(
-    before: Program, after: Program, number: int, memory: Memory, errata: Collection[str]
+    before: Program,
+    after: Program,
+    number: int,
+    memory: Memory,
+    errata: Collection[str],
+    freedom: Freedom | None,
 ) -> str | None:
     old, new = before.blocks[number], after.blocks[number]
 
@@ -77,7 +92,10 @@ def _compare_blocks(
     order = list(range(len(old.steps)))
     if [step.identity for step in old.steps] != [step.identity for step in new.steps]:
         table: Table = {}
-        old_run, new_run = (execute(one.steps, old.pins, before.isa, table) for one in (old, new))
+        routes = freedom.routes if freedom else None
+        old_run, new_run = (
+            execute(one.steps, old.pins, before.isa, table, routes) for one in (old, new)
+        )
         places = {operation: place for place, operation in enumerate(old_run.operations)}
         order = [places.get(operation, -1) for operation in new_run.operations]
         if -1 in order:
@@ -85,8 +103,12 @@ def _compare_blocks(
             return f"{culprit} is new, sees other values, or crossed a statement that must stay put"
         if len(order) < len(old.steps):
             return f"{at(before, old, min(set(places.values()) - set(order)))} is missing"
+        if freedom and (visible := freedom.first_visible(number, old_run, new_run)):
+            name = before.isa.units[visible[0]]
+            return f"{at(after, new, 0)} starts a block that changes {name}, which {visible[1]}"
+        renameable = freedom.convention.renameable if freedom else 0
         for unit, value in old_run.registers.items():
-            if new_run.registers[unit] != value:
+            if not renameable >> unit & 1 and new_run.registers[unit] != value:
                 return f"{at(after, new, -1)} leaves another value in {before.isa.units[unit]}"
         if swap := first_unsafe_swap(old.steps, order, before.isa, memory):
             first, second = (at(before, old, place) for place in swap)

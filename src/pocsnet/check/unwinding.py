@@ -24,7 +24,11 @@ def first_wrong_rule(
     old_program: Program, old: Block, new_program: Program, new: Block, order: Sequence[int]
 ) -> str | None:
     """A directive that is out of place, if there is one; `order` lists the old steps anew."""
-    isa, steps = old_program.isa, old.steps
+    # The new steps, whose registers may differ, in their old order.
+    isa, steps = (
+        old_program.isa,
+        [new.steps[k] for k in sorted(range(len(order)), key=order.__getitem__)],
+    )
     was, now = _sequences(old_program, old), _sequences(new_program, new)
     for group in was.keys() | now.keys():
         earlier, later = was.get(group, []), now.get(group, [])

@@ -33,7 +33,7 @@ def check(
     tool = shared.assembler_from(assembler, include, define)
     old = read_program(*shared.read_input(before), get_isa(target.isa), tool)
     new = old.reread(*shared.read_input(after))
-    found = differences(old, new, memory, target.errata)
+    found = differences(old, new, memory, target.errata, rename, shared.registers_from(reserve))
     for difference in found[:MOST_SHOWN]:
         tell(f"not proved equivalent: {difference.message}")
     if len(found) > MOST_SHOWN:

@@ -23,6 +23,7 @@ _UNIT = {
     "sp": _SP,
     "wsp": _SP,
 }
+_UNNAMED_POINTERS = (16, 17, _LR, _SP)  # what the hint forms of pointer authentication may use
 _BYTES = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8, "x": 8, "q": 16}
 
 _capstone = capstone.Cs(capstone.CS_ARCH_AARCH64, capstone.CS_MODE_ARM)
@@ -41,6 +42,7 @@ class _Effects(NamedTuple):
     accesses: tuple[Access, ...] = ()
     moves: tuple[Move, ...] = ()
     barrier: str = ""
+    tied: int = 0
 
 
 def _split(code: bytes) -> list[bytes]:
@@ -71,7 +73,7 @@ def _describe(code: bytes) -> Instruction:
         effects = _transfer(kind, mnemonic, operands, names)
         pc_relative = "[" not in operands
 
-    sources, results, accesses, moves, barrier = effects
+    sources, results, accesses, moves, barrier, tied = effects
     if mnemonic in kinds.READ_FLAGS:
         sources.append(_NZCV)
     if mnemonic in kinds.WRITE_FLAGS:
@@ -90,6 +92,7 @@ def _describe(code: bytes) -> Instruction:
         target,
         pc_relative,
         barrier,
+        tied,
     )
 
 
@@ -108,7 +111,9 @@ def _arithmetic(kind: int, mnemonic: str, operands: str, names: list[str]) -> _E
     results = _units(names[:1])
     # A lane insert keeps the other lanes; the vector forms of orr and bic with an immediate update.
     keeps = "]," in operands[:12] or (len(names) == 1 and mnemonic in ("orr", "bic"))
-    sources = _units(names if keeps or kind == kinds.UPDATE else names[1:])
+    if keeps or kind == kinds.UPDATE:
+        return _Effects(_units(names), results, tied=mask_of(results))
+    sources = _units(names[1:])
     if mnemonic in ("mov", "add", "sub", "adds", "subs") and (added := _constant_add(operands)):
         offset = int(added[1] or "0", 0) << (12 if added[2] else 0)
         move = Move(results[0], sources[0], -offset if mnemonic[0] == "s" else offset)
@@ -138,14 +143,15 @@ def _transfer(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Eff
         1 << int(shift) if shift else 1,
         extend if extend in ("sxtw", "uxtw") else "",
     )
-    sources = _units(names[count:] if loads and "}[" not in operands else names)
     results = data if loads else []
+    tied = mask_of(results) if "}[" in operands else 0  # a load into one lane
+    sources = _units(names[count:] if loads and not tied else names)
     if not (pre or post or post_name):
-        return _Effects(sources, results, (access,))
+        return _Effects(sources, results, (access,), tied=tied)
     if base in data:
         return _Effects(sources, [*results, base], (access,), (), "unpredictable write-back")
     moves = () if post_name else (Move(base, base, int(post, 0) if post else offset),)
-    return _Effects(sources, [*results, base], (access,), moves)
+    return _Effects(sources, [*results, base], (access,), moves, tied=tied | 1 << base)
 
 
 def _size(mnemonic: str, operands: str, data: list[str]) -> int:
@@ -173,6 +179,8 @@ def _barrier(mnemonic: str, operands: str, names: list[str]) -> _Effects:
         return _Effects([], _units(names))  # the thread pointer changes only at a barrier
     prefixes = kinds.BARRIER_PREFIXES.items()
     reason = next((why for start, why in prefixes if mnemonic.startswith(start)), decoding.UNKNOWN)
+    if mnemonic.startswith(("pac", "aut", "xpac")) and len(names) < 2:
+        return _Effects([*_units(names), *_UNNAMED_POINTERS], _units(names), barrier=reason)
     if mnemonic.startswith(("msr", "stlr", "stlur", "sys", "dc", "ic", "at", "tlbi")):
         return _Effects(_units(names), [], barrier=reason)
     return _Effects(_units(names), _units(names[:1]), barrier=reason)

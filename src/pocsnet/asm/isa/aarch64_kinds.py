@@ -85,7 +85,7 @@ FLOWS = by_word(
 # Only the wording of the reason depends on this table. The first matching prefix counts.
 BARRIER_PREFIXES = {
     ("dmb", "dsb", "isb", "sb", "ssbb", "pssbb", "csdb", "clrex"): decoding.FENCE,
-    ("nop", "hint", "bti", "yield", "wf", "sev", "pac", "aut", "xpac"): decoding.HINT,
+    ("nop", "bti", "yield", "wf", "sev", "pac", "aut", "xpac"): decoding.HINT,
     ("mrs", "msr", "sys", "dc", "ic", "at", "tlbi"): decoding.SYSTEM_STATE,
     ("cas", "swp", "lda", "ldx", "ldl", "stl", "stx", "rcw"): decoding.ATOMIC,
     ("ldclr", "ldeor", "ldset", "ldsm", "ldum", "stadd", "stclr", "stset"): decoding.ATOMIC,

@@ -9,11 +9,13 @@ ATOMIC = "atomic or ordered access"
 FENCE = "fence"
 FP_STATE = "floating-point control or status"
 HINT = "hint or padding"
+REPEATED = "repeated string instruction"
 SCALABLE = "scalable vector instruction"
 SYSTEM_STATE = "system state"
 TRAP = "system call or trap"
 UNDECODED = "does not decode"
 UNKNOWN = "effects not known"
+UPPER_HALVES = "it clears the upper halves of vectors"
 
 Value = TypeVar("Value")
 

@@ -62,7 +62,8 @@ class Instruction:
     target: int | None = None  # of a direct branch or call, from this instruction's first byte
     pc_relative: bool = False  # its result or address depends on where it stands
     barrier: str = ""  # why nothing may cross it; empty if the fields above tell all that it does
-    merges: int = 0  # units read only because a legacy SSE write keeps the bits above 128
+    tied: int = 0  # the units that one operand both reads and writes
+    merges: int = 0  # the units of which a legacy SSE write keeps the bits above 128
 
 
 @dataclass(frozen=True, eq=False)

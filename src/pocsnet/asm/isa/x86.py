@@ -62,6 +62,7 @@ _READS = frozenset(
 _WRITES = frozenset(
     {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
 )
+_UPDATES = _WRITES - {OpAccess.WRITE}
 _CERTAIN = frozenset({OpAccess.READ, OpAccess.WRITE, OpAccess.READ_WRITE})
 _EXTENSIONS = frozenset(getattr(iced.CpuidFeature, name) for name in kinds.EXTENSIONS.split())
 _X87_EXTENSIONS = frozenset(getattr(iced.CpuidFeature, n) for n in kinds.X87_EXTENSIONS.split())
@@ -149,8 +150,11 @@ def _describe(code: bytes) -> Instruction:
         decoded.rflags_read & _FLAG_BITS,
         decoded.rflags_modified & _FLAG_BITS,
     )
-    reads = mask_of(sources) | kept | flags_read << _FLAG0
+    reads = mask_of(sources) | flags_read << _FLAG0
     accesses = _accesses(decoded, information, mnemonic)
+    tied = kept
+    if information.op0_access in _UPDATES and decoded.op0_register in _UNIT:
+        tied |= 1 << _UNIT[decoded.op0_register]
 
     if mnemonic in kinds.SHIFTS:
         if decoded.op_register(decoded.op_count - 1) == Register.CL:
@@ -158,12 +162,12 @@ def _describe(code: bytes) -> Instruction:
         elif not flags_written:  # CPUs differ on whether it touches the flags
             barrier = "shift by zero"
     elif mnemonic in kinds.READ_THEIR_RESULT:
-        reads |= 1 << results[0]
+        tied = 1 << results[0]
     if accesses:
         if decoded.has_lock_prefix or mnemonic == "xchg":
             barrier = decoding.ATOMIC
         elif decoded.is_string_instruction and (decoded.has_rep_prefix or decoded.has_repne_prefix):
-            flow, barrier = Flow.SYSTEM, "repeated string instruction"
+            flow, barrier = Flow.SYSTEM, decoding.REPEATED
             reads |= flags_written << _FLAG0
     elif mnemonic == "xchg" and decoded.op0_register == decoded.op1_register:
         barrier = decoding.HINT
@@ -172,7 +176,7 @@ def _describe(code: bytes) -> Instruction:
         code,
         mnemonic,
         _formatter.format(decoded),
-        reads | merges,
+        reads | tied | merges,
         mask_of(results) | flags_written << _FLAG0,
         (*sources, *_FLAG_UNITS[flags_read]),
         (*results, *_FLAG_UNITS[flags_written]),
@@ -182,7 +186,8 @@ def _describe(code: bytes) -> Instruction:
         _signed(decoded.near_branch_target) if is_direct else None,
         decoded.is_ip_rel_memory_operand,
         barrier,
-        merges & ~reads,
+        tied,
+        merges,
     )
 
 

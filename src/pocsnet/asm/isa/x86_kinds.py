@@ -34,7 +34,7 @@ BARRIERS = by_word(
             fnsetpm""",
         decoding.HINT: "nop reservednop fnop pause endbr32 endbr64",
         decoding.SYSTEM_STATE: "rdtsc rdtscp rdpmc rdpid rdrand rdseed cld std pushfq popfq",
-        "vector state change": "vzeroupper vzeroall",
+        decoding.UPPER_HALVES: "vzeroupper vzeroall",
     }
 )
 

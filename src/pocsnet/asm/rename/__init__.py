@@ -1,0 +1,1 @@
+"""Reassigning the registers of temporary values, so that a block has more valid orders."""

@@ -1,0 +1,158 @@
+"""What stands between the blocks of a file, and how each label can be reached."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from enum import Enum, auto
+
+from pocsnet.asm.definitions import WORD
+from pocsnet.asm.labels import NEUTRAL, Reference, Use
+from pocsnet.asm.program import Program
+from pocsnet.asm.source import Kind, Statement
+from pocsnet.asm.step import Step
+
+_SILENT = frozenset(
+    {Kind.LABEL, Kind.LOCATION, Kind.UNWIND, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION}
+)
+_NAMING = frozenset({"=", ".set", ".equ", ".equiv", ".unreq", ".purgem", "#define", "#undef"})
+_CODE_KINDS = (Kind.INSTRUCTION, Kind.TEMPLATE, Kind.PREPROCESSOR)
+_CODE_WORDS = (".if", ".else", ".endif", ".include")
+_VARIANTS = (".variant_pcs", ".variant_cc")
+_FAR_JUMPS = ("call", "tail", "jump")  # RISC-V spells these as auipc and jalr
+_FUNCTION_TYPE = re.compile(r'[\s,][@%#"]?(function|STT_FUNC)')
+_PASTED_TARGET = re.compile(r"(?im)^\s*(bl?|call\w?|jmp|j|jal|tail)\s[^\n]*(\\|##)")
+
+
+class Exposure(Enum):
+    """Who else can reach a label."""
+
+    POINTER = auto()  # code that follows the standard convention, or an indirect jump or call here
+    HIDDEN = auto()  # code whose effects are not known
+
+
+class Layout:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        statements = program.source.statements
+        self._firsts = [block.indices[0] for block in program.blocks]
+        # Where control cannot be followed: data, section changes, and code that was not decoded.
+        self._breaks = [
+            index
+            for index, statement in enumerate(statements)
+            if not (program.steps[index] or _is_silent(statement))
+        ]
+        self.hidden_code = [index for index in self._breaks if _may_be_code(statements[index])]
+        self.references: dict[int, list[Reference]] = defaultdict(list)
+        for reference in program.labels.references:
+            self.references[reference.source].append(reference)
+        self.exported = self._declared(".globl", ".global", ".weak")
+        self.typed = self._declared(".type")
+        self.variant_names = {  # functions that say that they follow another convention
+            one.text.split()[-1] for one in statements if one.word in _VARIANTS
+        }
+
+    def leads_to(self, index: int) -> int | None:
+        """The block that statement `index` leads to, unless something unknown is in between."""
+        number = bisect_left(self._firsts, index)
+        if number == len(self._firsts) or _any_between(self._breaks, index, self._firsts[number]):
+            return None
+        return number
+
+    def follows_hidden_code(self, number: int) -> bool:
+        start = self.program.blocks[number - 1].stop if number else 0
+        return _any_between(self.hidden_code, start, self._firsts[number])
+
+    def ends_function(self, index: int) -> bool:
+        """Whether a function is declared to end between the statement and the next break."""
+        statements = self.program.source.statements
+        for at in range(index + 1, len(statements)):
+            if statements[at].word in (".size", ".cfi_endproc"):
+                return True
+            if not _is_silent(statements[at]):
+                break
+        return False
+
+    def is_plain(self, index: int) -> bool:
+        """Whether a statement is one instruction, so that its text shows where it can go."""
+        step, word = self.program.steps[index], self.program.source.statements[index].word
+        if step is None or word in self.program.definitions.table:
+            return False
+        mnemonics = [one.mnemonic for one in step.instructions]
+        return len(mnemonics) == 1 or mnemonics[0] == "auipc"
+
+    def is_direct(self, index: int, step: Step) -> bool:
+        word = self.program.source.statements[index].word
+        is_far = word in _FAR_JUMPS and len(step.instructions) == 2
+        return self.is_plain(index) and (is_far or step.instructions[0].target is not None)
+
+    def label_of(self, index: int) -> int | None:
+        """The one label that a direct branch or call certainly goes to."""
+        references = self.references.get(index, [])
+        if len(references) != 1 or references[0].offset != 0 or references[0].target == index:
+            return None
+        label = references[0].target
+        is_numeric = self.program.source.statements[label].text.isdigit()
+        if is_numeric and _any_between(self.hidden_code, *sorted((index, label))):
+            return None  # a macro may define the same number in between
+        return label
+
+    def is_external(self, index: int, step: Step) -> bool:
+        """Whether a direct branch or call names a symbol of another file, and nothing else."""
+        text = step.symbolic.lower()
+        is_defined = any(name in self.program.definitions.table for name in WORD.findall(text))
+        is_computed = "+" in text or "-" in text
+        return step.relocated and not (index in self.references or is_defined or is_computed)
+
+    def exposures(self, followed: set[int]) -> list[tuple[int, int | None, Exposure]]:
+        """(label, the statement that names it, how), but for the branches in `followed`."""
+        statements, labels = self.program.source.statements, self.program.labels
+        found: list[tuple[int, int | None, Exposure]] = []
+        for reference in labels.references:
+            source, label = reference.source, reference.target
+            if source in followed or reference.use is Use.ANCHOR:
+                continue
+            step = self.program.steps[source]
+            is_address = step and self.is_plain(source) and not self.is_direct(source, step)
+            is_pointer = reference.use is Use.DATA or (is_address and label in self.typed)
+            found.append((label, source, Exposure.POINTER if is_pointer else Exposure.HIDDEN))
+        included = " ".join(statement.text for statement in self.program.definitions.included)
+        names = set(WORD.findall(included)) & labels.places.keys()
+        if self._pastes_targets():
+            names = set(labels.places)
+        hidden = [label for name in sorted(names) for label in labels.places[name]]
+        found += [(label, None, Exposure.HIDDEN) for label in hidden]
+        return [one for one in found if statements[one[0]].kind is Kind.LABEL]
+
+    def _pastes_targets(self) -> bool:
+        """A macro that builds the name of a branch target can reach any label."""
+        definitions, statements = self.program.definitions, self.program.source.statements
+        texts = {one.text for one in statements if one.kind in (Kind.INSTRUCTION, Kind.TEMPLATE)}
+        return any(
+            ("\\" in (whole := definitions.expanded(text)) or "##" in whole)
+            and _PASTED_TARGET.search(whole)
+            for text in texts
+        )
+
+    def _declared(self, *words: str) -> set[int]:
+        """The labels that these directives name."""
+        return {
+            label
+            for statement in self.program.source.statements
+            if statement.word in words
+            and (statement.word != ".type" or _FUNCTION_TYPE.search(statement.text))
+            for name in WORD.findall(statement.text)[1 : 2 if statement.word == ".type" else None]
+            for label in self.program.labels.places.get(name, ())
+        }
+
+
+def _is_silent(statement: Statement) -> bool:
+    word = statement.word
+    return statement.kind in _SILENT or word in NEUTRAL or word in _NAMING
+
+
+def _may_be_code(statement: Statement) -> bool:
+    return statement.kind in _CODE_KINDS or statement.word.startswith(_CODE_WORDS)
+
+
+def _any_between(ascending: list[int], start: int, stop: int) -> bool:
+    return bisect_left(ascending, start) < bisect_left(ascending, stop)

@@ -1,0 +1,63 @@
+"""Which registers may still be read after each block."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from pocsnet.asm.blocks import Block
+from pocsnet.asm.program import Program
+from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.asm.rename.operands import needed
+from pocsnet.asm.rename.routes import Routes
+
+
+class Liveness(NamedTuple):
+    """By block."""
+
+    live_out: list[int]
+    reserved: list[int]
+
+
+def find_liveness(program: Program, routes: Routes) -> Liveness:
+    live_out = _solve(program, routes)
+    # Nobody computes a value for nothing: a result that seems dead hints at a private convention.
+    unexplained: dict[int, int] = defaultdict(int)
+    for block, routine, live in zip(program.blocks, routes.routines, live_out, strict=False):
+        unexplained[routine] |= _walk_back(block, routes, live)[1]
+    renameable = convention_of(program.isa).renameable
+    reserved = [
+        units | unexplained[routine] & renameable
+        for units, routine in zip(routes.reserved, routes.routines, strict=True)
+    ]
+    return Liveness(live_out[: len(program.blocks)], reserved)
+
+
+def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:
+    """What is live at the start, and the results of the steps that seem to have no effect."""
+    futile = 0
+    for index, step in zip(reversed(block.indices), reversed(block.steps), strict=True):
+        if not (step.writes & live or step.flow or step.barrier):
+            futile |= step.writes
+        live = live & ~step.writes | needed(step, routes.has_wide_vectors)
+        live |= routes.observed.get(index, 0)
+    return live, futile
+
+
+def _solve(program: Program, routes: Routes) -> list[int]:
+    count = len(routes.successors)
+    used, passed = [0] * count, [-1] * count
+    for number, block in enumerate(program.blocks):
+        used[number], passed[number] = (_walk_back(block, routes, live)[0] for live in (0, -1))
+    predecessors: list[list[int]] = [[] for _ in range(count)]
+    for node, successors in enumerate(routes.successors):
+        for successor in successors:
+            predecessors[successor].append(node)
+
+    live_out, waiting = list(routes.outside), list(range(count))
+    while waiting:
+        node = waiting.pop()
+        live_in = used[node] | live_out[node] & passed[node]
+        for predecessor in predecessors[node]:
+            if live_in & ~live_out[predecessor]:
+                live_out[predecessor] |= live_in
+                waiting.append(predecessor)
+    return live_out

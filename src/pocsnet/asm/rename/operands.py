@@ -1,0 +1,114 @@
+"""A statement apart from its choice of registers: its shape, and the roles of its operands."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from pocsnet.asm.isa.decoding import mask_of
+from pocsnet.asm.isa.instruction import Isa
+from pocsnet.asm.rename.conventions import Convention, convention_of
+from pocsnet.asm.step import Step
+
+NAME = re.compile(r"(?<![\w.$@])[A-Za-z_][\w$]*")
+
+# x86 instructions, by the decoder's text, that name a register which the encoding fixes, use one
+# that they do not name, or need their registers to differ.
+_RIGID_X86 = re.compile(
+    r"""\b[abcd]h\b | ^(sh|sa|ro|rc)\w+\s.*,\scl$ | ^mov\s.*\[0x\w+\]
+    | ^(i?div|mul|mulx|xchg|p?blendv\w+|sha256rnds2)\s | ^imul\s[^,]*$
+    | (cmps|lods|movs|scas|stos)[bwdq]\s(?!.*xmm) | cmp.str | maskmov(dqu|q\sq)
+    | gather | scatter | ^vfc?m(ul|add)c[ps]h""",
+    re.X,
+)
+# Linkers match these against their neighbours, and may rewrite them.
+_LINKED = re.compile(r"pcrel_|[%:@](got|d?tp|tls)", re.I)
+# An assembler may swap the sources of these to reach a shorter encoding.
+_COMMUTES = re.compile(
+    r"""( addw? | and | x?or | mul | vp(add|avg|cmpeq|max|min|mul|sad)\w+ | vpmaddwd | vp(and|x?or)
+    | v(add|and|mul|x?or)p[sd] | v(add|mul)s[sd] ) \s(abi|[xy]mm)>,\s\w+<,\s\w+<""",
+    re.X,
+)
+_LIST = re.compile(r"\{ (v.*,.*) \}")
+_HALFWORD_LANE = re.compile(r", (v\d+)\.h\[\d\]$")
+
+
+class Operands(NamedTuple):
+    """The renameable registers of a step. Steps of equal shape differ only in these."""
+
+    shape: str
+    reads: tuple[int, ...]  # in operand order
+    writes: tuple[int, ...]
+    tied: int  # the units that one operand both reads and writes
+    commutes: bool
+    consecutive: tuple[int, ...]  # an AArch64 register list
+    low: int  # the units that must stay among the first sixteen of their class
+
+
+def needed(step: Step, has_wide_vectors: bool) -> int:
+    """The units whose earlier value matters.
+
+    Legacy SSE code neither reads nor changes the bits above 128. In a file with no other vector
+    code, they stay as they are whichever registers it uses.
+    """
+    only = step.instructions[0]
+    if has_wide_vectors or not only.merges or len(step.instructions) > 1:
+        return step.reads
+    return step.reads & ~only.merges | only.tied | mask_of(only.sources)
+
+
+@lru_cache(maxsize=1 << 16)
+def operands_of(step: Step, isa: Isa, has_wide_vectors: bool) -> Operands | None:
+    """None if the step must keep its registers."""
+    convention = convention_of(isa)
+    only, *more = step.instructions
+    reads = needed(step, has_wide_vectors) & convention.renameable
+    writes = step.writes & convention.renameable
+    is_rigid = isa.name == "x86_64" and _RIGID_X86.search(only.text)
+    builds_constant = isa.name == "riscv64" and not reads and writes.bit_count() == 1
+    if step.barrier or step.flow or is_rigid or (more and not builds_constant):
+        return None
+
+    text = "; ".join(one.text for one in step.instructions)
+    shape, named = _blanked(text, convention)
+    tied = (only.tied | only.merges * has_wide_vectors) & reads
+    roles = list(_roles(named, reads, writes, tied))
+    read = tuple(unit for unit, role in zip(named, roles, strict=True) if "<" in role)
+    written = tuple(dict.fromkeys(unit for unit in named if writes >> unit & 1))
+    if mask_of(read) != reads or mask_of(written) != writes:
+        return None
+    shape = shape.format(*roles)
+    commutes = bool(_COMMUTES.fullmatch(shape))
+    if step.symbolic:  # its decoded numbers depend on its place, so its own text gives the shape
+        blanked, spelled = _blanked(step.symbolic, convention)
+        # A symbol may be spelled like a register.
+        if sorted(spelled) != sorted(written if more else named) or _LINKED.search(step.symbolic):
+            return None
+        shape = f"{blanked} {roles}"
+    listed, lane = _LIST.search(text), _HALFWORD_LANE.search(text)
+    consecutive = tuple(_blanked(listed[1], convention)[1]) if listed else ()
+    low = 1 << convention.registers[lane[1]][1] if lane else 0
+    return Operands(shape, read, written, tied, commutes, consecutive, low)
+
+
+def _blanked(text: str, convention: Convention) -> tuple[str, list[int]]:
+    """A format string with a field for each renameable register, and their units."""
+    units = []
+
+    def blank(name: re.Match[str]) -> str:
+        register = convention.registers.get(name[0].lower())
+        if not register or not convention.renameable >> register[1] & 1:
+            return name[0]
+        units.append(register[1])
+        return register[0] + "{}"
+
+    return NAME.sub(blank, text.replace("{", "{{").replace("}", "}}")), units
+
+
+def _roles(named: list[int], reads: int, writes: int, tied: int) -> Iterator[str]:
+    """`<` for a source and `>` for a result. The decoders name results first."""
+    for place, unit in enumerate(named):
+        if not writes >> unit & 1 or (reads >> unit & 1 and unit in named[:place]):
+            yield "<"
+        else:
+            yield "<>" if tied >> unit & 1 else ">"

@@ -1,0 +1,244 @@
+"""Where control can go in a file, and which registers the code outside it may look at.
+
+The graph joins calls to the functions in the same file, and their returns to every caller. So a
+value that a caller keeps across a call stays live in the callee, whatever the convention says.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pocsnet.asm.isa import decoding
+from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.program import Program
+from pocsnet.asm.rename.conventions import PRIVATE_HELPERS, convention_of
+from pocsnet.asm.rename.layout import Exposure, Layout
+from pocsnet.asm.source import Kind
+from pocsnet.asm.unwind import Says
+
+EVERYTHING = -1
+
+# Any other reason to hold a statement in place may mean that unseen code reads its registers.
+_PRIVATE_BARRIERS = frozenset(
+    {
+        *(decoding.ATOMIC, decoding.FENCE, decoding.FP_STATE, decoding.HINT),
+        *(decoding.REPEATED, decoding.UPPER_HALVES),
+    }
+)
+_PRIVATE_PINS = ("unwind data", "thread-local", "exception range", "exclusive load")
+_PLAIN_UNWIND = frozenset(
+    f".cfi_{word}"
+    for word in (
+        *("startproc", "endproc", "sections", "personality", "restore_state"),
+        *("negate_ra_state", "window_save", "b_key_frame"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Routes:
+    """The first nodes are the blocks. The others stand for returns and for indirect calls."""
+
+    successors: list[list[int]]
+    outside: list[int]  # by node: the units that unseen code may read when control leaves it
+    observed: dict[int, int]  # by statement, for barriers and pinned ones: what may be read there
+    reserved: list[int]  # by block: the units that must hold their values at every instruction
+    routines: list[int]  # by block: equal for blocks that branches or falling through join
+    has_wide_vectors: bool
+
+
+def find_routes(program: Program, reserve: int = 0) -> Routes:
+    return _Router(program).routes(reserve)
+
+
+class _Router:
+    """With n blocks, node n + b stands for a return from block b."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.layout = program, Layout(program)
+        self.convention = convention_of(program.isa)
+        self.count = count = len(program.blocks)
+        self.indirect_call, self.indirect_return = 2 * count, 2 * count + 1
+        self.successors: list[list[int]] = [[] for _ in range(2 * count + 2)]
+        self.outside = [0] * count + [self.convention.preserved] * count + [0, 0]
+        self.parents = list(range(count))
+        self.entered: set[int] = set()  # the blocks with a known way in
+        self.followed: set[int] = set()  # the branches and calls that became edges
+
+    def routes(self, reserve: int) -> Routes:
+        for number in range(self.count):
+            self._leave(number)
+        self._enter_from_outside()
+        routines = [self._routine(number) for number in range(self.count)]
+        for number, routine in enumerate(routines):
+            if number != routine:  # all returns of a routine go to all of its callers
+                self.successors[self.count + routine] += self.successors[self.count + number]
+                self.outside[self.count + routine] |= self.outside[self.count + number]
+                self.successors[self.count + number] = [self.count + routine]
+        reserved = [units | reserve for units in self._reserved(routines)]
+        return Routes(
+            self.successors, self.outside, self._observed(), reserved, routines, self._is_wide()
+        )
+
+    def _routine(self, number: int) -> int:
+        while self.parents[number] != number:
+            self.parents[number] = self.parents[self.parents[number]]
+            number = self.parents[number]
+        return number
+
+    def _join(self, number: int, following: int) -> None:
+        self.successors[number].append(following)
+        low, high = sorted((self._routine(number), self._routine(following)))
+        self.parents[high] = low
+
+    def _leave(self, number: int) -> None:
+        block, layout = self.program.blocks[number], self.layout
+        index, step = block.indices[-1], block.steps[-1]
+        is_clear = not step.flow or (
+            layout.is_plain(index) and not PRIVATE_HELPERS.search(step.symbolic)
+        )
+        if not is_clear:
+            self.outside[number] = EVERYTHING
+        following = None
+        if not is_clear or step.flow not in (Flow.JUMP, Flow.INDIRECT, Flow.RETURN):
+            following = self._continue(number, index, step.flow in (Flow.CALL, Flow.SYSTEM))
+
+        if step.flow is Flow.CALL:
+            self._call(number, [] if following is None else [following])
+        elif step.flow is Flow.RETURN:
+            self.successors[number].append(self.count + number)
+            if self.program.isa.name == "aarch64" and step.instructions[-1].sources != (30,):
+                self.outside[number] = EVERYTHING
+        elif step.flow in (Flow.BRANCH, Flow.JUMP, Flow.INDIRECT):
+            self._jump(number)
+
+    def _continue(self, number: int, index: int, may_not_return: bool) -> int | None:
+        following = self.layout.leads_to(index + 1)
+        is_last = may_not_return and self.layout.ends_function(index)
+        if following is not None:
+            self._join(number, following)
+            if not is_last:
+                self.entered.add(following)
+        elif not is_last:
+            self.outside[number] = EVERYTHING
+            if number + 1 < self.count:
+                self.outside[self.count + number + 1] = EVERYTHING
+        return following
+
+    def _destination(self, number: int) -> tuple[int | None, int | None]:
+        """The label and the block that a block's closing branch or call goes to, if known."""
+        block = self.program.blocks[number]
+        index, step = block.indices[-1], block.steps[-1]
+        label = self.layout.label_of(index) if self.layout.is_direct(index, step) else None
+        target = None if label is None else self.layout.leads_to(label)
+        if target is not None:
+            self.followed.add(index)
+            self.entered.add(target)
+            if label in self.layout.exported:  # the linker may choose another definition
+                self.outside[number] |= self.convention.arguments | self.convention.preserved
+        return label, target
+
+    def _leaves_file(self, number: int) -> bool:
+        block = self.program.blocks[number]
+        index, step = block.indices[-1], block.steps[-1]
+        if not (self.layout.is_direct(index, step) and self.layout.is_external(index, step)):
+            return False
+        self.outside[number] |= self.convention.arguments | self.convention.preserved
+        variant = self.layout.variant_names
+        if variant and variant & set(step.symbolic.replace("@", " ").split()):
+            self.outside[number] = EVERYTHING
+        return True
+
+    def _jump(self, number: int) -> None:
+        _, target = self._destination(number)
+        if target is not None:
+            self._join(number, target)
+            return
+        self.successors[number].append(self.count + number)
+        if not self._leaves_file(number):
+            self.outside[number] = EVERYTHING
+            self.successors[self.indirect_return].append(self.count + number)
+
+    def _call(self, number: int, continuation: list[int]) -> None:
+        """A call overwrites nothing, since its callee may preserve more than it has to."""
+        block, convention = self.program.blocks[number], self.convention
+        self.outside[number] |= convention.preserved  # an exception hands these to a landing pad
+        label, target = self._destination(number)
+        if target is not None:
+            self.successors[number].append(target)
+            self.successors[self.count + target] += continuation
+            if label not in self.layout.typed and label not in self.layout.exported:
+                self.outside[number] = self.outside[self.count + target] = EVERYTHING
+        elif not self._leaves_file(number):
+            self.outside[number] |= convention.arguments | convention.chain
+            self.successors[number].append(self.indirect_call)
+            self.successors[self.indirect_return] += continuation
+            if self.layout.is_direct(block.indices[-1], block.steps[-1]):
+                self.outside[number] = EVERYTHING
+
+    def _enter_from_outside(self) -> None:
+        layout, results = self.layout, self.convention.results
+        statements = self.program.source.statements
+        exported = {layout.leads_to(label) for label in layout.exported}
+        for number in range(self.count):
+            if number in exported:
+                self.entered.add(number)
+                self.outside[self.count + number] |= results
+            elif layout.follows_hidden_code(number):
+                self.outside[self.count + number] = EVERYTHING
+        for label, source, exposure in layout.exposures(self.followed):
+            if (target := layout.leads_to(label)) is None:
+                continue
+            self.entered.add(target)
+            if source is not None and statements[source].section.startswith(".gcc_except_table"):
+                continue
+            self.successors[self.indirect_call].append(target)
+            self.successors[self.count + target].append(self.indirect_return)
+            self.outside[self.count + target] |= (
+                results if exposure is Exposure.POINTER else EVERYTHING
+            )
+        for number in set(range(self.count)) - self.entered:
+            self.outside[self.count + number] = EVERYTHING
+
+    def _observed(self) -> dict[int, int]:
+        observed = {}
+        for block in self.program.blocks:
+            for place, (index, step) in enumerate(zip(block.indices, block.steps, strict=True)):
+                pin = block.pins.get(place)
+                if step.barrier or pin:
+                    is_private = all(
+                        one.barrier in _PRIVATE_BARRIERS for one in step.instructions if one.barrier
+                    ) and (not pin or any(words in pin for words in _PRIVATE_PINS))
+                    observed[index] = step.reads | step.writes if is_private else EVERYTHING
+        return observed
+
+    def _reserved(self, routines: list[int]) -> list[int]:
+        """What an unwinder or a profiler may read at any instruction of a function."""
+        program, isa = self.program, self.program.isa
+        by_function: dict[str, int] = defaultdict(int)
+        function = ""
+        for index, statement in enumerate(program.source.statements):
+            function = program.labels.functions.get(index, function)
+            if step := program.steps[index]:
+                for one in step.instructions:
+                    if (isa.frame_pointer, isa.stack_pointer) in (move[:2] for move in one.moves):
+                        by_function[function] |= 1 << isa.frame_pointer
+            elif rule := program.rules.get(index):
+                by_function[function] |= rule.units if rule.says is Says.FRAME else 0
+            elif statement.word == ".cfi_lsda":
+                by_function[function] |= self.convention.preserved
+            elif statement.kind is Kind.UNWIND and statement.word not in _PLAIN_UNWIND:
+                by_function[function] = EVERYTHING
+        by_function |= dict.fromkeys(self.layout.variant_names, EVERYTHING)
+        by_routine: dict[int, int] = defaultdict(int)
+        for block, routine in zip(program.blocks, routines, strict=True):
+            by_routine[routine] |= by_function[block.function]
+        return [by_routine[routine] for routine in routines]
+
+    def _is_wide(self) -> bool:
+        """Whether any x86 instruction can see a vector register's bits above 128."""
+        steps = {step for block in self.program.blocks for step in block.steps}
+        return bool(self.layout.hidden_code) or any(
+            one.mnemonic.startswith(("v", "xsave", "xrstor", "(bad)"))
+            for step in steps
+            for one in step.instructions
+        )

@@ -1,0 +1,116 @@
+"""Finding the registers in the user's own text of a statement, and replacing them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pocsnet.asm.program import Program
+from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.asm.rename.operands import NAME, Operands, operands_of
+from pocsnet.asm.source import Kind, Statement
+
+_ALIAS = re.compile(r"(\S+)\s+\.req\s+(\w+)|#\s*define\s+(\w+)\s+(%?\w+)", re.I)
+_FORGET = (".unreq", "#undef")
+
+
+class Mention(NamedTuple):
+    start: int  # in the statement's text
+    end: int
+    unit: int
+    is_result: bool
+    spelled: str  # the register's own name, if the text has an alias
+
+
+class Renameable(NamedTuple):
+    operands: Operands
+    mentions: tuple[Mention, ...]
+
+
+# The new unit for each (unit, is_result) of a statement.
+Substitution = Mapping[tuple[int, bool], int]
+
+
+def find_renameable(program: Program, has_wide_vectors: bool) -> dict[int, Renameable]:
+    """The statements in which every register can be told from the text, and so can be replaced."""
+    found = {}
+    aliases: dict[str, str] = {}
+    known: dict[object, Renameable | None] = {}
+    for index, statement in enumerate(program.source.statements):
+        if step := program.steps[index]:
+            if (key := (step, statement.text)) not in known:
+                operands = operands_of(step, program.isa, has_wide_vectors)
+                known[key] = operands and _match(program, statement, operands, aliases)
+            # A comment between the operands would shift the places of those after it.
+            if (one := known[key]) and program.source.text.startswith(
+                statement.text, statement.start
+            ):
+                found[index] = one
+        elif statement.word in _FORGET:
+            aliases.pop(statement.text.split()[-1].lower(), None)
+            known.clear()
+        elif statement.kind is not Kind.DEFINITION and (alias := _ALIAS.fullmatch(statement.text)):
+            name, meaning = alias[1] or alias[3], alias[2] or alias[4]
+            aliases[name.lower()] = aliases.get(meaning.lower(), meaning)
+            known.clear()
+    return found
+
+
+def _match(
+    program: Program, statement: Statement, operands: Operands, aliases: Mapping[str, str]
+) -> Renameable | None:
+    # A macro may use a register by name too, and compressed forms take only some registers.
+    if statement.word in program.definitions.table or statement.word.startswith((".", "c.")):
+        return None
+    names = list(_register_names(program, statement, aliases))
+    is_att = program.isa.name == "x86_64" and "[" not in statement.text
+    if is_att and any("%" in statement.text + spelled for *_, spelled in names):
+        names.reverse()  # results come last
+    mentions, seen = [], set()
+    for start, end, unit, spelled in names:
+        is_shared = unit in operands.reads and unit in seen
+        mentions.append(
+            Mention(start, end, unit, unit in operands.writes and not is_shared, spelled)
+        )
+        seen.add(unit)
+
+    expected = {(unit, True) for unit in operands.writes}
+    expected |= {(unit, False) for unit in operands.reads if not operands.tied >> unit & 1}
+    # A list may be spelled as a range, which names only its ends.
+    implied = operands.consecutive[1:-1] if "-" in statement.text else ()
+    missing = expected - {(one.unit, one.is_result) for one in mentions}
+    if any(unit not in implied for unit, _ in missing) or seen - {
+        *operands.reads,
+        *operands.writes,
+    }:
+        return None
+    return Renameable(operands, tuple(sorted(mentions)))
+
+
+def _register_names(
+    program: Program, statement: Statement, aliases: Mapping[str, str]
+) -> Iterator[tuple[int, int, int, str]]:
+    convention = convention_of(program.isa)
+    for name in NAME.finditer(statement.text, len(statement.word)):
+        spelled = aliases.get(name[0].lower(), name[0])
+        register = convention.registers.get(spelled.lower().removeprefix("%"))
+        if register and convention.renameable >> register[1] & 1:
+            yield *name.span(), register[1], spelled
+
+
+def respell(
+    program: Program, renameable: Mapping[int, Renameable], changes: Mapping[int, Substitution]
+) -> str:
+    """The source text with these statements' registers replaced. Comments keep their bytes."""
+    text, convention = program.source.text, convention_of(program.isa)
+    pieces, done = [], 0
+    for index in sorted(changes):
+        offset = program.source.statements[index].start
+        for start, end, unit, is_result, spelled in renameable[index].mentions:
+            new = changes[index].get((unit, is_result), unit)
+            if new != unit:
+                bare = spelled.removeprefix("%")
+                name = convention.spellings[convention.registers[bare.lower()][0], new]
+                name = spelled.replace(bare, name.upper() if bare.isupper() else name)
+                pieces += [text[done : offset + start], name]
+                done = offset + end
+    return "".join([*pieces, text[done:]])

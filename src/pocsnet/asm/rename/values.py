@@ -1,0 +1,178 @@
+"""The values of blocks: each is a write, the updates tied to it, and the reads that see them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pocsnet.asm.program import Program
+from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.asm.rename.liveness import Liveness
+from pocsnet.asm.rename.operands import Operands, needed
+from pocsnet.asm.rename.routes import Routes
+from pocsnet.asm.rename.spelling import Renameable
+from pocsnet.asm.step import units_in
+
+Ints = NDArray[np.int32]
+
+ENTRY = -1  # the writer of a value that is there when its block starts
+_LOW_VECTORS = 0xFFFF << 32
+
+
+class Values(NamedTuple):
+    """The values of several blocks. Jobs are numbered across them, as in a batch of problems."""
+
+    block_start: Ints  # block b has the values block_start[b] .. block_start[b + 1] - 1
+    unit: Ints  # in the input
+    allowed: NDArray[np.int64]  # the units that can hold it; only its own if it is pinned
+    group: Ints  # register lists move as one: the next member of its group, in a ring
+    writer: Ints  # the job that creates it
+    is_live_out: NDArray[np.bool_]
+    uses: Ints  # rows of (value, job, whether the job writes it)
+    edges: Ints  # rows of (job, later job) that hold whichever registers the values get
+
+    @property
+    def is_pinned(self) -> NDArray[np.bool_]:
+        return np.bitwise_count(self.allowed.view(np.uint64)) == 1
+
+
+class ValueFinder:
+    """Collects the values of one block after another."""
+
+    def __init__(
+        self,
+        program: Program,
+        routes: Routes,
+        liveness: Liveness,
+        renameable: Mapping[int, Renameable],
+    ) -> None:
+        self.program, self.routes = program, routes
+        self.liveness, self.renameable = liveness, renameable
+        self.convention = convention_of(program.isa)
+        self.block_start, self.job_count = [0], 0
+        self.unit: list[int] = []
+        self.allowed: list[int] = []
+        self.group: list[int] = []
+        self.writer: list[int] = []
+        self.live_out: list[int] = []
+        self.uses: list[tuple[int, int, bool]] = []
+        self.edges: list[tuple[int, int]] = []
+        # Of the block in hand, by unit: its value, the job that last wrote it, its readers since.
+        self._held: dict[int, tuple[int, int, list[int]]] = {}
+        self._lent = 0
+
+    def values(self) -> Values:
+        is_live_out = np.zeros(len(self.unit), np.bool_)
+        is_live_out[self.live_out] = True
+        return Values(
+            np.array(self.block_start, np.int32),
+            np.array(self.unit, np.int32),
+            np.array(self.allowed, np.uint64).view(np.int64),
+            np.array(self.group, np.int32),
+            np.array(self.writer, np.int32),
+            is_live_out,
+            np.array(self.uses, np.int32).reshape(-1, 3),
+            np.array(self.edges, np.int32).reshape(-1, 2),
+        )
+
+    def add_block(self, number: int, job_starts: Sequence[int]) -> None:
+        block, convention = self.program.blocks[number], self.convention
+        live_out, written = self.liveness.live_out[number], 0
+        kept = live_out | convention.preserved
+        for index, step in zip(block.indices, block.steps, strict=True):
+            written |= step.writes
+            kept |= self.routes.observed.get(index, 0)
+        self._held = {}
+        self._lent = convention.renameable & ~self.liveness.reserved[number] & (written | ~kept)
+
+        for job, (start, stop) in enumerate(pairwise(job_starts), self.job_count):
+            one = self.renameable.get(block.indices[start])
+            if one and stop == start + 1 and start not in block.pins:
+                self._add_job(job, one.operands)
+            else:
+                self._add_fixed_job(job, block.indices[start:stop], written | self._lent)
+        for unit, (value, _, _) in self._held.items():
+            if live_out >> unit & 1:
+                self._pin(value)
+                self.live_out.append(value)
+        self.block_start.append(len(self.unit))
+        self.job_count += len(job_starts) - 1
+
+    def _add_job(self, job: int, operands: Operands) -> None:
+        read = {unit: self._read(job, unit) for unit in operands.reads}
+        written = {
+            unit: self._write(job, unit, is_update=bool(operands.tied >> unit & 1))
+            for unit in operands.writes
+        }
+        for unit in units_in(operands.low):
+            self.allowed[read[unit]] &= _LOW_VECTORS | 1 << unit
+        if members := operands.consecutive:
+            holder = written if written.keys() >= set(members) else read
+            for unit, following in pairwise(members):
+                self._link(holder[unit], holder[following])
+                if following != unit + 1:  # it wraps around
+                    self._pin(holder[unit])
+
+    def _add_fixed_job(self, job: int, indices: Sequence[int], relevant: int) -> None:
+        reads = writes = 0
+        for index in indices:
+            step = self.program.steps[index]
+            assert step
+            observed = self.routes.observed.get(index, 0) & relevant
+            reads |= (needed(step, self.routes.has_wide_vectors) | observed) & ~writes
+            writes |= step.writes
+        for unit in units_in(reads & self.convention.renameable):
+            self._pin(self._read(job, unit))
+        for unit in units_in(writes & self.convention.renameable):
+            self._pin(self._write(job, unit, is_update=False))
+
+    def _new(self, unit: int, writer: int) -> int:
+        value = len(self.unit)
+        own_class = next(units for units in self.convention.classes if units >> unit & 1)
+        is_free = writer != ENTRY and self._lent >> unit & 1
+        self.unit.append(unit)
+        self.allowed.append(self._lent & own_class if is_free else 1 << unit)
+        self.group.append(value)
+        self.writer.append(writer)
+        self._held[unit] = (value, writer, [])
+        return value
+
+    def _read(self, job: int, unit: int) -> int:
+        if unit not in self._held:
+            self._new(unit, ENTRY)
+        value, writer, readers = self._held[unit]
+        if writer != ENTRY:
+            self.edges.append((writer, job))
+        readers.append(job)
+        self.uses.append((value, job, False))
+        return value
+
+    def _write(self, job: int, unit: int, is_update: bool) -> int:
+        # Until the block itself overwrites a callee-saved register, unwind data may say that it
+        # holds the caller's value. So that value lasts until the first write, which stays put.
+        is_first = unit not in self._held or self._held[unit][1] == ENTRY
+        ends_saving = is_first and self.convention.preserved >> unit & 1
+        if ends_saving:
+            self._read(job, unit)
+        if is_update:
+            value, _, readers = self._held[unit]
+            self.edges += [(reader, job) for reader in readers if reader != job]
+            self._held[unit] = (value, job, [])
+        else:
+            value = self._new(unit, job)
+        if ends_saving:
+            self._pin(value)
+        self.uses.append((value, job, True))
+        return value
+
+    def _pin(self, value: int) -> None:
+        self.allowed[value] = 1 << self.unit[value]
+
+    def _link(self, value: int, other: int) -> None:
+        member = self.group[value]
+        while member not in (value, other):
+            member = self.group[member]
+        if member == value:  # two rings become one
+            self.group[value], self.group[other] = self.group[other], self.group[value]

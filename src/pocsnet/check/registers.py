@@ -1,0 +1,72 @@
+"""Proof that nobody can see which registers a renamed block has used.
+
+The scheduler works out backwards which registers are live. The checker goes the other way: it takes
+the registers in which the two versions differ, and follows them forwards until each is overwritten.
+"""
+
+from collections.abc import Sequence
+
+from pocsnet.asm.program import Program
+from pocsnet.asm.rename.conventions import convention_of, reserved_units
+from pocsnet.asm.rename.operands import needed
+from pocsnet.asm.rename.routes import find_routes
+from pocsnet.asm.step import units_in
+from pocsnet.check.values import Registers, Run
+
+
+class Freedom:
+    """How far the registers of a program may differ in another version of it."""
+
+    def __init__(self, program: Program, reserve: Sequence[str]) -> None:
+        self.program, self.convention = program, convention_of(program.isa)
+        self.routes = find_routes(program, reserved_units(reserve, program.isa))
+        self._harmless = [0] * len(self.routes.successors)  # proved so, on entry to each node
+
+    def first_visible(self, number: int, old: Run, new: Run) -> tuple[int, str] | None:
+        """A register whose new use in block `number` can make a difference, and how."""
+        block = self.program.blocks[number]
+        for unit in units_in(self.routes.reserved[number] & self.convention.renameable):
+            if set(old.history.get(unit, ())) != set(new.history.get(unit, ())):
+                return unit, "is reserved"
+        for unit in units_in(self.convention.preserved):
+            if old.history.get(unit, [])[:1] != new.history.get(unit, [])[:1]:
+                return unit, "may still hold the caller's value"
+        for (place, was), now in zip(old.at_fences.items(), new.at_fences.values(), strict=True):
+            if seen := _differing(was, now) & self.routes.observed.get(block.indices[place], 0):
+                return units_in(seen)[0], "may be read at a statement that must stay put"
+        if seen := self._read_after(number, _differing(old.registers, new.registers)):
+            return units_in(seen)[0], "may be read later"
+        return None
+
+    def _read_after(self, number: int, units: int) -> int:
+        visited: dict[int, int] = {}
+        leaving = [(number, units)]
+        while leaving:
+            node, units = leaving.pop()
+            if seen := units & self.routes.outside[node]:
+                return seen
+            for following in self.routes.successors[node]:
+                if fresh := units & ~self._harmless[following] & ~visited.get(following, 0):
+                    visited[following] = visited.get(following, 0) | fresh
+                    seen, survivors = self._pass_through(following, fresh)
+                    if seen:
+                        return seen
+                    leaving.append((following, survivors))
+        for node, units in visited.items():
+            self._harmless[node] |= units
+        return 0
+
+    def _pass_through(self, node: int, units: int) -> tuple[int, int]:
+        """Those of the units that a node reads, and those that it does not overwrite."""
+        for block in self.program.blocks[node : node + 1]:
+            for index, step in zip(block.indices, block.steps, strict=True):
+                reads = needed(step, self.routes.has_wide_vectors)
+                if seen := units & (reads | self.routes.observed.get(index, 0)):
+                    return seen, 0
+                if not (units := units & ~step.writes):
+                    break
+        return 0, units
+
+
+def _differing(old: Registers, new: Registers) -> int:
+    return sum(1 << unit for unit in old.keys() | new.keys() if old.get(unit) != new.get(unit))
