@@ -45,7 +45,7 @@ def outcome(command, folder):
     "arguments",
     [
         "-Wall -O2 -g -MD -MP -c main.c frames.c",
-        "-Werror -O2 -g -gsplit-dwarf --coverage -MMD -MT x -MF obj/x.d -c frames.c -oobj/f.o",
+        "-Werror -O2 -g --coverage -MMD -MT x -MF obj/x.d -c frames.c -oobj/f.o",
         "@flags -x c frames.c bad.c",
         "-O2 -MD frames.c -Wall leaf.c main.c -lm -o obj/program",
         "-O2 -S frames.c",
@@ -87,6 +87,7 @@ def test_debug_lines_of_a_hand_written_file_stay_right(project):
         ("gcc a.o b.o -o a.c", True),
         ("gcc -flto=auto -c a.c", True),
         ("gcc -c a.h", True),
+        ("clang -gsplit-dwarf -c a.c", True),
         ("gcc --version", True),
         ("gcc -include a.c -x c-header a.c", True),
         ("gcc -flto -fno-lto -c a.c", False),

@@ -48,9 +48,7 @@ class Input:
 
     @property
     def words(self) -> Flag:
-        return (
-            (self.path,) if self.forced == "none" else ("-x", self.forced, self.path, "-x", "none")
-        )
+        return ("-x", self.forced, self.path)
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,11 @@ class Invocation:
     @property
     def inputs(self) -> list[Input]:
         return [item for item in self.items if isinstance(item, Input)]
+
+    @property
+    def is_clang(self) -> bool:
+        program = Path(shutil.which(self.driver[-1]) or self.driver[-1])
+        return "clang" in program.name or "clang" in program.resolve().name
 
     def has(self, *prefixes: str) -> bool:
         return any(flag[0].startswith(prefixes) for flag in self.flags)
@@ -85,6 +88,7 @@ class Invocation:
         return (
             awkward
             or not any(languages)
+            or (self.has("-gsplit-dwarf") and self.is_clang)  # its -S names another .dwo file
             or not _NO_MACHINE_CODE.isdisjoint(names)
             or self.has("-print-", "--print-", "-dumpversion", "-dumpmachine", "-dumpspecs")
             or link_time[-1:] not in ([], ["-fno-lto"])
@@ -94,10 +98,8 @@ class Invocation:
     def command(self, without: tuple[str, ...] = ()) -> list[str]:
         """The driver with its flags, less those that start with one of `without`."""
         words = [word for flag in self.flags if not flag[0].startswith(without) for word in flag]
-        program = Path(shutil.which(self.driver[-1]) or self.driver[-1])
         # One call becomes several here, and clang would remark on the flags that each leaves over.
-        is_clang = "clang" in program.name or "clang" in program.resolve().name
-        return [*self.driver, *words, *["-Qunused-arguments"] * is_clang]
+        return [*self.driver, *words, *["-Qunused-arguments"] * self.is_clang]
 
     def compile_command(self) -> list[str]:
         return self.command(() if self.stage else _LINK_FLAGS)
@@ -108,13 +110,12 @@ class Invocation:
 
 def parse(command: Sequence[str]) -> Invocation:
     words = list(_expanded(command, 0))
-    count = 1
+    count = 1  # a launcher such as ccache is followed by the compiler
     while (
-        count < len(words) and not words[count].startswith("-") and not Path(words[count]).is_file()
+        count < len(words)
+        and not Input(words[count], "none").language
+        and shutil.which(words[count])
     ):
-        count += 1
-    # A launcher's compiler may be given by its path, which is a file too, but an executable one.
-    while count < len(words) and shutil.which(words[count]) and not Path(words[count]).suffix:
         count += 1
     items: list[Flag | Input] = []
     stage, output, forced = "", None, "none"

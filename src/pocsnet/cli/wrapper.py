@@ -42,7 +42,8 @@ class Wrapper:
                 if call.stage:
                     output = call.output or stem + (".s" if call.stage == "-S" else ".o")
                 else:
-                    output = built[source] = str(folder / f"{stem}.o")
+                    output = str(folder / f"{stem}.o")
+                    built[source] = Input(output, "none")
                 try:
                     self._build(source, output, folder / f"{stem}.s")
                 except subprocess.CalledProcessError as error:
@@ -126,11 +127,11 @@ class Wrapper:
         file = [] if call.has("-MF") else ["-MF", str(target.with_suffix(".d"))]
         return file + ([] if call.has("-MT", "-MQ") else ["-MQ", str(target)])
 
-    def _link_command(self, built: dict[Input, str]) -> list[str]:
+    def _link_command(self, built: dict[Input, Input]) -> list[str]:
         call = self.invocation
         items = [
-            (built[item],) if item in built else item.words if isinstance(item, Input) else item
-            for item in call.items
+            item if isinstance(item, tuple) else built.get(item, item).words for item in call.items
         ]
-        output = ("-o", call.output) if call.output else ()
-        return replace(call, items=(*items, output) if output else tuple(items)).command(("-M",))
+        if call.output:
+            items.append(("-o", call.output))
+        return replace(call, items=tuple(items)).command(("-M",))
