@@ -12,6 +12,7 @@ from pocsnet.cpu.forms import form_of
 
 _NOT_MODELLED = (decoding.UNDECODED, decoding.UNKNOWN, decoding.SCALABLE)
 _AARCH64_RARE = (0xD65F03C0, 0xD61F0020, 0xD4000001, 0xD53BD040)  # ret, br, svc, thread pointer
+_RISCV_RARE = (0x6F, 0x50067, 0x73, 0x100073, 0xC0001073, 0xFF0000F)  # jumps, traps, fence
 _ATTEMPTS = 10  # to give each form's sample other registers
 
 
@@ -93,7 +94,7 @@ def _aarch64_neighbours(code: bytes) -> Iterator[bytes]:
     yield from _flips(code, range(10, 32))
     for fields in ({0: 31}, {5: 31}, {10: 31}, {16: 31}, {5: 31, 16: 31}, {5: 7, 16: 7}):
         yield _with_fields(code, fields)
-    for fields in ({16: 0}, {10: 0}, {10: 0, 16: 0}, {10: 31, 16: 0}, {10: 8, 16: 9}, {10: 15}):
+    for fields in ({16: 0}, {10: 0}, {10: 8, 16: 9}, *({10: n, 16: 0} for n in (0, 7, 15, 31))):
         yield _with_fields(code, fields)
 
 
@@ -125,7 +126,7 @@ def _riscv_seeds(rng: random.Random) -> Iterator[bytes]:
             first, result = rng.sample(range(8, 32), 2)
             word = top << 25 | second << 20 | first << 15 | function << 12 | result << 7
             yield (word | opcode << 2 | 3).to_bytes(4, "little")
-    yield from (word.to_bytes(4, "little") for word in (0x73, 0x100073, 0xC0001073, 0xFF0000F))
+    yield from (word.to_bytes(4, "little") for word in _RISCV_RARE)
 
 
 def _x86_openings() -> Iterator[bytes]:

@@ -8,7 +8,7 @@ import re
 from functools import cache, lru_cache
 
 from pocsnet.asm.isa.decoding import HINT
-from pocsnet.asm.isa.instruction import NO_UNIT, Instruction
+from pocsnet.asm.isa.instruction import NO_UNIT, Flow, Instruction
 from pocsnet.cpu.description import NUMBERED_SLOTS
 
 Slots = dict[str, int]
@@ -70,6 +70,8 @@ def form_of(instruction: Instruction, isa: str) -> str:
             operands[-1] = written[-1][-1]
     elif isa == "aarch64" and "." in mnemonic:
         mnemonic = mnemonic.partition(".")[0] + ".cond"
+    elif isa == "riscv64" and instruction.flow == Flow.CALL:
+        operands[0] = "link"
     return f"{mnemonic} {', '.join(operands)}".rstrip()
 
 

@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from fnmatch import translate
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -33,6 +32,7 @@ MOST_CYCLES = 1000
 MOST_WIDTH = 64
 MOST_WINDOW = 1000
 MOST_EXTENDS = 8
+MOST_WILDCARDS = 3
 
 _CPU_KEYS = (
     *("format", "extends", "name", "isa", "source", "issue_width", "window", "retire_width"),
@@ -158,7 +158,7 @@ def _cpu(file: _Value, path: Path, depth: int) -> Cpu:
     for entry in file.get("override", []).items():
         _override(entry, cpu, timings)
     file.get("default", {}).entries(_TIMING_KEYS)
-    default = _timing(file.get("default", {}), cpu, base.default)
+    default = replace(base.default, **_changes(file.get("default", {}), cpu))
     return replace(cpu, default=default, timings=timings)
 
 
@@ -210,7 +210,7 @@ def _queue(queue: _Value, units: Collection[str]) -> Queue:
 def _forwarding(path: _Value) -> Forwarding:
     path.entries(("cycles", "from"))
     networks = tuple(name.text() for name in path.get("from", []).items())
-    return Forwarding(path.get("cycles").integer(0, MOST_CYCLES), networks)
+    return Forwarding(path.get("cycles").integer(-MOST_CYCLES, MOST_CYCLES), networks)
 
 
 def _fused_pairs(entry: _Value) -> list[tuple[str, str]]:
@@ -233,27 +233,36 @@ def _timings(entries: _Value, cpu: Cpu) -> dict[str, Timing]:
         entry.get("latency").integer(0, MOST_CYCLES)
         if twice := [form for form in forms if form in timings]:
             entry.refuse(f"{twice[0]!r} already has a timing; change it with an [[override]]")
-        timings |= dict.fromkeys(forms, _timing(entry, cpu, Timing()))
+        timings |= dict.fromkeys(forms, Timing(**_changes(entry, cpu)))
     return timings
 
 
 def _override(entry: _Value, cpu: Cpu, timings: dict[str, Timing]) -> None:
-    changed: dict[int, tuple[Timing, Timing]] = {}  # holds the old one, so that its id stays unique
-    matched: dict[str, Timing] = {}
+    every_form, matched = "\n".join(timings), []
     for pattern in _forms(entry):
-        # Only * is a wildcard: forms contain brackets.
-        matches = re.compile(translate(re.sub(r"([\[?])", r"[\1]", pattern))).match
-        if not (forms := [form for form in timings if matches(form)]):
+        if pattern.count("*") > MOST_WILDCARDS or pattern.count("|") > 100:
+            entry.get("forms").refuse(f"a pattern holds at most {MOST_WILDCARDS} * and 100 |")
+        if not (forms := re.findall(_expression(pattern), every_form, re.MULTILINE)):
             entry.get("forms").refuse(f"no form matches {pattern!r:.60}{_hint(pattern, timings)}")
-        for form in forms:
-            if id(old := timings[form]) not in changed:
-                changed[id(old)] = old, _timing(entry, cpu, old)
-            matched[form] = changed[id(old)][1]
-    timings |= matched
+        matched += forms
+    changes = _changes(entry, cpu)
+    classes = {id(timings[form]): timings[form] for form in matched}
+    changed = {key: replace(timing, **changes) for key, timing in classes.items()}
+    timings |= {form: changed[id(timings[form])] for form in matched}
 
 
-def _timing(entry: _Value, cpu: Cpu, base: Timing) -> Timing:
-    """`base` with the keys that the entry gives."""
+def _expression(pattern: str) -> str:
+    """`*` stands for any text and `(a|b)` for either; all else stands for itself."""
+    parts = re.split(r"\(([^()|]*\|[^()]*)\)", pattern)
+    parts[::2] = map(re.escape, parts[::2])
+    parts[1::2] = [
+        f"(?:{'|'.join(map(re.escape, dict.fromkeys(part.split('|'))))})" for part in parts[1::2]
+    ]
+    return "^(?=.)" + "".join(parts).replace(r"\*", ".*") + "$"
+
+
+def _changes(entry: _Value, cpu: Cpu) -> dict[str, Any]:
+    """The fields of a `Timing` that the entry gives."""
     changes: dict[str, Any] = {}
     for key, value in entry.entries().items():
         if key in ("latency", "micro_ops"):
@@ -280,4 +289,4 @@ def _timing(entry: _Value, cpu: Cpu, base: Timing) -> Timing:
             known = [network for path in cpu.forwarding.values() for network in path.networks]
             feeds = value.entries(WRITE_SLOTS, "operand").items()
             changes[key] = {slot: name.choice(known, "bypass network") for slot, name in feeds}
-    return replace(base, **changes)
+    return changes

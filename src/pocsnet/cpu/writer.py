@@ -25,15 +25,19 @@ def to_toml(cpu: Cpu) -> str:
     }
     parts = [_lines({key: value for key, value in head.items() if value})]
     parts += [f"[{name}]\n{_lines(table)}" for name, table in tables.items() if table]
-    parts.append(f"[default]\n{timing_text(cpu.default)}")
-    classes = defaultdict(list)
-    for form in sorted(cpu.timings):
-        classes[timing_text(cpu.timings[form])].append(f"{form}\n")
-    parts += [f"[[timing]]\n{keys}forms = '''\n{''.join(f)}'''\n" for keys, f in classes.items()]
-    return "\n".join(parts)
+    parts.append(f"[default]\n{_keys(cpu.default)}")
+    return "\n".join(parts + timing_entries(cpu.timings))
 
 
-def timing_text(timing: Timing) -> str:
+def timing_entries(timings: Mapping[str, Timing]) -> list[str]:
+    """One [[timing]] entry for each class of forms that are timed alike."""
+    classes: dict[str, str] = defaultdict(str)
+    for form in sorted(timings):
+        classes[_keys(timings[form])] += f"{form}\n"
+    return [f"[[timing]]\n{keys}forms = '''\n{forms}'''\n" for keys, forms in classes.items()]
+
+
+def _keys(timing: Timing) -> str:
     traits = [name for name, trait in TRAITS.items() if trait in timing.traits]
     optional = {"uses": timing.uses, "traits": traits}
     optional |= {"reads": timing.reads, "writes": timing.writes, "bypass": timing.bypass}

@@ -7,11 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import product
 
-from pocsnet.asm.isa import get_isa
-from pocsnet.asm.isa.instruction import Instruction
+from pocsnet.asm.isa.instruction import Flow
 from pocsnet.cpu.catalogue import catalogue
 from pocsnet.cpu.description import MOST_USES, Cpu, Queue, Timing, Trait
-from pocsnet.cpu.forms import slots_of
 from pocsnet.cpu.importer.mca import Entry, Line, Mca, spelling
 from pocsnet.cpu.importer.probes import HELPERS, LONG, Operand, Prober
 from pocsnet.cpu.reader import MOST_CYCLES, MOST_WINDOW
@@ -41,26 +39,14 @@ def describe(
     wanted = [*(samples if forms is None else forms), HELPERS[mca.isa].producers[0]]
     texts = {form: spelling(samples[form], mca.isa) for form in wanted} | {"nop": "nop"}
     entries = mca.table(texts)
-    alike: dict[object, list[str]] = defaultdict(list)
     for form, entry in entries.items():
-        alike[entry, _shape(samples[form], mca.isa)].append(form)
+        if samples[form].flow == Flow.CALL:  # the table's figure gives way to -call-latency
+            entries[form] = entry._replace(latency=1, bypass_latency=1)
     announce("Probing pairs of instructions")
-    prober = Prober(mca, samples, {group[0]: entries[group[0]] for group in alike.values()})
-    cpu, measured = _probe(prober, cpu)
-    timings = {form: measured[group[0]] for group in alike.values() for form in group}
+    cpu, timings = _probe(Prober(mca, samples, entries), cpu)
     simple = timings[HELPERS[mca.isa].producers[0]]
     default = Timing(simple.latency, simple.micro_ops, simple.uses)
     return _tidy(replace(cpu, timings=timings, default=default))
-
-
-def _shape(sample: Instruction, isa_name: str) -> object:
-    """Forms with equal table rows, mnemonics and register files are probed as one."""
-    isa = get_isa(isa_name)
-    files = [
-        tuple((slot, isa.units[unit][0] in "vzf") for slot, unit in side.items())
-        for side in slots_of(sample, isa.flags)
-    ]
-    return sample.mnemonic, *files
 
 
 def _machine(mca: Mca) -> Cpu:
@@ -75,7 +61,7 @@ def _machine(mca: Mca) -> Cpu:
         mca.isa,
         width,
         units,
-        source=f"Measured from llvm-mca {mca.version} by `pocsnet cpus import {mca.cpu}`",
+        source=f"llvm-mca {mca.version}, by `pocsnet cpus import {mca.cpu}`",
         groups=groups,
         fusions=frozenset(pair for a, b in pairs for pair in product(a.split(), b.split())),
         errata=_ERRATA.get(mca.cpu, frozenset()),

@@ -20,7 +20,7 @@ _PREAMBLE = {"x86_64": ".intel_syntax noprefix\n"}
 # Optional extensions, which LLVM times but does not turn on for every core that may have them.
 _FEATURES = {"aarch64": ["-mattr=+aes,+sha2"]}
 _TABLE_ROW = re.compile(
-    r"^ (\d+) +(\d+) +(?:[\d.]+|-)[ *U]+(\d+) +(?:(\S+) +)?[A-Z]\w+ +[a-z]", re.MULTILINE
+    r"^ (\d+) +(\d+) +(?:[\d.]+|-)[ *U]+(\d+) +(?:(\S+) +)?[A-Z]\w* +[a-z]", re.MULTILINE
 )
 
 
@@ -42,6 +42,10 @@ class Entry(NamedTuple):
     latency: int
     bypass_latency: int  # to an instruction of its own kind
     holds: tuple[tuple[str, int], ...]  # a group's cycles include those of the units within it
+
+    @property
+    def longest_hold(self) -> int:
+        return max((cycles for _, cycles in self.holds), default=0)
 
 
 def spelling(instruction: Instruction, isa: str) -> str:
@@ -108,7 +112,8 @@ class Mca:
         """How many of each unit there are, and the members of each group."""
         rows = re.findall(r"^\[\d+\] +- (\w+):(\d+)(.*)", self.run("nop\n", *_TABLE), re.MULTILINE)
         units = {name: int(count) for name, count, members in rows if not members.strip()}
-        return units, {n: tuple(re.findall(r"\w+", rest)) for n, _, rest in rows if n not in units}
+        members = {name: dict.fromkeys(re.findall(r"\w+", rest)) for name, _, rest in rows}
+        return units, {name: tuple(names) for name, names in members.items() if names}
 
     def timelines(
         self, regions: Sequence[Sequence[Line]], event: str = "Issued"

@@ -28,26 +28,22 @@ class Operand(NamedTuple):
 class Helpers(NamedTuple):
     """Plain instructions to measure others against, for each register file."""
 
-    producers: tuple[str, ...]  # the first is a simple integer operation
+    producers: tuple[str, ...]  # an integer operation, a load and a floating-point one come first
     consumers: tuple[str, ...]  # two a file, so that one shares no unit with the producer
-    load: str
 
 
 HELPERS = {
     "aarch64": Helpers(
-        ("add x, x, x", "fadd d, d, d", "cmp x, x"),
+        ("add x, x, x", "ldr x, [x]", "fadd d, d, d", "ldr q, [x]", "cmp x, x"),
         ("cbz x, imm", "str x, [x]", "fabs d, d", "str q, [x]", "b.cond imm"),
-        "ldr x, [x]",
     ),
     "riscv64": Helpers(
-        ("add x, x, x", "fadd.d f, f, f"),
+        ("add x, x, x", "ld x, imm(x)", "fadd.d f, f, f", "fld f, imm(x)"),
         ("addi x, x, imm", "sd x, imm(x)", "fsgnj.d f, f, f", "fsd f, imm(x)"),
-        "ld x, imm(x)",
     ),
     "x86_64": Helpers(
-        ("mov r64, imm", "sqrtps xmm, xmm", "cmp r64, r64"),
+        ("mov r64, imm", "mov r64, m64", "movd xmm, r32", "cmp r64, r64"),
         ("movsxd r64, r32", "mov m64, r64", "movmskps r32, xmm", "movaps m128, xmm", "jne imm"),
-        "mov r64, m64",
     ),
 }
 
@@ -173,7 +169,10 @@ class Prober:
 
     def _networks(self, cycles: Mapping[Operand, int]) -> Bypasses:
         """Name the sets of results that these sources, each with its advance, forward from."""
-        advances = self._advances(((r, s) for s in cycles for r in self.results), vary=1)
+        # Behind a unit that is held for very long, a consumer waits whether or not it forwards.
+        most = LONG - max(cycles.values(), default=0)
+        quick = [r for r in self.results if self.entries[r.form].longest_hold < most]
+        advances = self._advances(((r, s) for s in cycles for r in quick), vary=1)
         choosy = {s for (_, s), advance in advances.items() if advance == 0}
         served: dict[Operand, set[Operand]] = defaultdict(set)
         for (result, source), advance in advances.items():
@@ -208,7 +207,7 @@ class Prober:
         micro_ops = {form: entry.micro_ops for form, entry in self.entries.items()}
         suspects = [(form, Trait.BEGINS_GROUP) for form, n in micro_ops.items() if n != width]
         suspects += [(form, Trait.ENDS_GROUP) for form, n in micro_ops.items() if n % width]
-        for filler in ("nop", self.helpers.load, *self.helpers.producers[:2]):
+        for filler in ("nop", *self.helpers.producers[:3]):
             regions = []
             for form, trait in suspects:
                 text, reads, writes = self._pool(form, 0)[0]
