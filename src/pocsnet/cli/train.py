@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    data: Annotated[Path, Argument(help="A data set from `pocsnet dataset`.")],
+    data: Annotated[list[Path], Argument(help="Data sets from `pocsnet dataset`.")],
     output: Annotated[
         Path | None,
         Option(
@@ -61,12 +61,12 @@ def train(
     from pocsnet.training.data.records import read_records
     from pocsnet.training.drills import has_teacher
 
-    records = read_records(data)
+    records = [record for path in data for record in read_records(path)]
     imitates_compiler = mode == Mode.SUPERVISED and not any(map(has_teacher, records))
     features = features or (Features.CODE if imitates_compiler else Features.TIMING)
     encoder = encoder or (Encoder.TRANSFORMER if features == Features.CODE else Encoder.SAGE)
     architecture = Architecture(features, encoder, width, depth, dropout, sweeps)
-    setup = fitting.Setup(output or Path("runs", data.stem), device, jobs, start_from, half)
+    setup = fitting.Setup(output or Path("runs", data[0].stem), device, jobs, start_from, half)
     with _reporter() as report:
         fitting.train(records, architecture, recipe, setup, report)
     if os.environ.get("RANK", "0") == "0":

@@ -82,15 +82,16 @@ class Model:
         Without `project`, a timing model dispatches from its raw centres, skipping POPOCS.
         """
         orders = input_orders(problems)
+        chosen = np.flatnonzero(problems.sizes > 1)
         if self.reads_code:
-            blocks = np.flatnonzero(problems.sizes > 1)
-            for block, plan in zip(blocks, self._code_plans(problems, blocks, graphs), strict=True):
+            for block, plan in zip(chosen, self._code_plans(problems, chosen, graphs), strict=True):
                 start, n = problems.block_start[block], len(plan)
                 orders[start : start + n] = likeliest_order(plan, precedes(problems, block)[:n, :n])
-        elif len(orders):
+        elif len(chosen):
             described = describe(problems)
-            for width, blocks in batches(problems.sizes, BATCH_JOBS):
-                inputs = timing_inputs(problems, described, blocks, max(width, 1))
+            for width, rows in batches(problems.sizes[chosen], BATCH_JOBS):
+                blocks = chosen[rows]
+                inputs = timing_inputs(problems, described, blocks, width)
                 if project and self.sweeps:
                     scores, habits = self.run(inputs, "scores", "habits")
                     expected = expected_positions(scores, inputs, self.sweeps)

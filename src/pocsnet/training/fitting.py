@@ -107,6 +107,8 @@ def train(
 def _only_isa(records: Sequence[Record], recipe: Recipe) -> str:
     if recipe.mode != Mode.SUPERVISED:
         raise InputError(f"{recipe.mode} mode learns from a simulator, so it needs timing features")
+    if recipe.cpus:
+        raise InputError("code features do not depend on a CPU; drop --cpu, or use timing features")
     isas = sorted({record.isa for record in records})
     if len(isas) > 1:
         raise InputError(f"code features suit one instruction set, but the data has {isas}")

@@ -27,6 +27,8 @@ MOMENTUM = 0.9
 TOKEN_WIDTH = 32
 LOG_FLOOR = 0.03  # Euclidean plans have entries near zero, whose gradient 1 / P would wreck SGD
 
+EAGER_STEPS = 3  # create the optimiser's state and compile kernels before a CUDA graph is captured
+
 
 class Layer(StrEnum):
     POPOCS = "popocs"
@@ -57,8 +59,10 @@ class PaperNet(nn.Module):
         count, length, _ = tokens.shape
         words = tokens[..., SUMMARY_TOKENS:].flatten(0, 1)
         last = words.count_nonzero(-1) - 1
-        states, _ = self.lstm(self.words(words[:, : int(last.max()) + 1]))
-        jobs = states[torch.arange(len(last)), last]
+        if not words.is_cuda:  # a GPU would rather read the padding than wait for this number
+            words = words[:, : int(last.max()) + 1]
+        states, _ = self.lstm(self.words(words))
+        jobs = states.gather(1, last[:, None, None].expand(-1, 1, WIDTH))
         scores = self.perceptron(jobs.reshape(count, -1)).reshape(count, length, length)
         if self.layer == Layer.SINKHORN:
             return sinkhorn(scores, iterations=sweeps)
@@ -83,16 +87,39 @@ def _epoch(
     precedes = precedes[rows[..., None], sorts[:, :, None], sorts[:, None, :]]
     device = network.words.rows.device
     tokens, precedes, targets = tokens.to(device), precedes.to(device), targets.to(device)
-    losses = []
-    for batch in torch.randperm(len(sorts)).to(device).split(BATCH):
-        if len(batch) > 1:  # batch norm needs two
-            plan = network(tokens[batch], precedes[batch])
-            loss = -(plan.gather(2, targets[batch, :, None]) + LOG_FLOOR).log().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-    return float(torch.stack(losses).mean())
+    total = torch.zeros((), device=device)
+
+    def step(batch: Tensor) -> None:
+        plan = network(tokens[batch], precedes[batch])
+        loss = -(plan.gather(2, targets[batch, :, None]) + LOG_FLOOR).log().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total.add_(loss.detach())
+
+    size = min(BATCH, len(sorts))
+    batches = torch.randperm(len(sorts))[: len(sorts) // size * size].reshape(-1, size).to(device)
+    if batches.is_cuda:
+        _replay(step, batches)
+    else:
+        for batch in batches:
+            step(batch)
+    return float(total) / len(batches)
+
+
+def _replay(step: Callable[[Tensor], None], batches: Tensor) -> None:
+    """Replay one CUDA graph, as a step's kernels take longer to launch than to run."""
+    stream, graph, slot = torch.cuda.Stream(), torch.cuda.CUDAGraph(), batches[0].clone()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for batch in batches[:EAGER_STEPS]:
+            step(batch)
+    with torch.cuda.graph(graph, stream=stream):
+        step(slot)
+    for batch in batches[EAGER_STEPS:]:
+        slot.copy_(batch)
+        graph.replay()
+    torch.cuda.synchronize()
 
 
 def train_paper(
@@ -116,7 +143,7 @@ def train_paper(
     network.words.choose(data[0][..., SUMMARY_TOKENS:])
     parameters = network.to(device).parameters()
     optimizer = (
-        torch.optim.Adam(parameters, RATE, fused=True)
+        torch.optim.Adam(parameters, RATE, fused=True, capturable=device != "cpu")
         if network.layer == Layer.SINKHORN
         else torch.optim.SGD(parameters, RATE, MOMENTUM, nesterov=True, fused=True)
     )
