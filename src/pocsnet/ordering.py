@@ -14,6 +14,7 @@ from pocsnet.options import Scheduler
 from pocsnet.search.exact import prove
 from pocsnet.search.improve import search
 from pocsnet.search.listing import list_schedule
+from pocsnet.search.neighbours import Choice, choose
 from pocsnet.search.problems import (
     input_orders,
     jobs_of,
@@ -30,11 +31,17 @@ WINDOW = 256  # the most jobs that the network sees at once
 class Outcome(NamedTuple):
     """What became of one block. Cycles are simulated; for a loop, those of one iteration."""
 
-    order: tuple[int, ...]  # the job at each position: the input order unless `after < before`
+    order: tuple[int, ...]  # the job at each position: the input order unless `is_faster`
     before: float
     after: float
     bound: float  # no valid order takes fewer cycles; equal to `after` if that is proved optimal
     untimed: int  # instructions that got the CPU's default timing
+    gain_in_place: float = 0.0  # cycles saved between its neighbours, where that was simulated
+
+    @property
+    def is_faster(self) -> bool:
+        """Alone or between its neighbours. It is slower in neither."""
+        return self.after < self.before or self.gain_in_place > 0
 
 
 def order_blocks(
@@ -53,7 +60,7 @@ def order_blocks(
     standing = Standing(problems, input_orders(problems))
     before = standing.totals.copy()
     solve(standing, scheduler, effort, model, seed, (graphs, cpu))
-    return _outcomes(standing, before)
+    return _outcomes(standing, before, choose(standing, before, graphs, cpu, effort, seed))
 
 
 def solve(
@@ -103,13 +110,12 @@ def projected_matrix(graph: Graph, cpu: Cpu, model: str = "default") -> NDArray:
     return load_model(model).matrix(problems_of([graph], cpu), 0, [graph])
 
 
-def _outcomes(standing: Standing, before: NDArray) -> list[Outcome]:
+def _outcomes(standing: Standing, before: NDArray, choice: Choice) -> list[Outcome]:
     problems = standing.problems
-    faster = standing.totals < before
-    flat = np.where(np.repeat(faster, problems.sizes), standing.orders, input_orders(problems))
-    jobs, starts = flat.tolist(), problems.block_start.tolist()
+    jobs, starts = choice.orders.tolist(), problems.block_start.tolist()
     orders = [tuple(jobs[start:stop]) for start, stop in pairwise(starts)]
     is_untimed = problems.ops.table[:, TRAITS] & UNTIMED > 0
     untimed = np.diff(starts_of(is_untimed)[problems.job_start[problems.block_start]])
-    figures = np.array([before, standing.totals, standing.bounds]) / problems.passes
-    return list(map(Outcome, orders, *figures.tolist(), untimed.tolist()))
+    figures = np.array([before, choice.totals, np.minimum(standing.bounds, choice.totals)])
+    figures = figures / problems.passes
+    return list(map(Outcome, orders, *figures.tolist(), untimed.tolist(), choice.gains.tolist()))

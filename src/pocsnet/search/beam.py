@@ -77,6 +77,7 @@ def beam_search(
     where there were too few, and for each block whether the search was exhaustive. A loop is
     searched from the steady state of its guide, so only the simulator can tell the best finalist.
     """
+    seed &= 0xFFFFFFFF
     longest = int(problems.sizes[limits > 0].max(initial=1))
     width = max(1, min(beam.width, MOST_HISTORY // longest, 1 << _PARENT_BITS - 1))
     work = _Work(

@@ -73,6 +73,11 @@ def input_orders(problems: Problems) -> Ints:
     return spans(np.zeros_like(problems.sizes), problems.sizes)
 
 
+def differing(problems: Problems, orders: Ints, others: Ints) -> Flags:
+    """The blocks on which two batches of orders disagree."""
+    return np.diff(starts_of(orders != others)[problems.block_start]) > 0
+
+
 def problems_of(graphs: Sequence[Graph], cpu: Cpu) -> Problems:
     """Time the blocks for one CPU."""
     loops = [graph.is_loop for graph in graphs]

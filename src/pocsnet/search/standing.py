@@ -6,7 +6,7 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.search.bounds import total_bounds
 from pocsnet.search.cost import total_cycles
 from pocsnet.search.paths import job_paths, paths_of
-from pocsnet.search.problems import Flags, Problems, has_choice, starts_of
+from pocsnet.search.problems import Flags, Problems, differing, has_choice
 
 
 class Standing:
@@ -37,7 +37,7 @@ class Standing:
     def offer(self, orders: Ints) -> None:
         """Adopt each order that is no slower. Ties let a search cross plateaus."""
         problems = self.problems
-        differs = np.diff(starts_of(orders != self.orders)[problems.block_start]) > 0
+        differs = differing(problems, orders, self.orders)
         totals = total_cycles(problems, orders, problems.passes * differs)
         adopted = differs & (totals <= self.totals)
         np.copyto(self.totals, totals, where=adopted)

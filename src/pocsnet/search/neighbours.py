@@ -1,0 +1,84 @@
+"""Choosing orders whose gain survives in the running program."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pocsnet.asm.graph import Graph
+from pocsnet.cpu.description import Cpu
+from pocsnet.cpu.layout import Ints
+from pocsnet.search.beam import Beam, beam_search
+from pocsnet.search.cost import total_cycles
+from pocsnet.search.frames import framed, frames_of, inner_jobs
+from pocsnet.search.paths import job_paths, paths_of
+from pocsnet.search.problems import (
+    Flags,
+    Longs,
+    Problems,
+    differing,
+    has_choice,
+    input_orders,
+    jobs_of,
+    take,
+)
+from pocsnet.search.standing import Standing
+
+BEAMS = {1: Beam(12, finalists=4), 2: Beam(64, finalists=16), 3: Beam(256, finalists=32)}
+LONGEST_SEARCHED = 128  # jobs; in a longer block the ends matter little
+
+
+class Choice(NamedTuple):
+    orders: Ints
+    totals: Longs  # of each block alone
+    gains: NDArray[np.float64]  # cycles saved in a block's frames, on average; 0 if it has none
+
+
+def choose(
+    standing: Standing, before: Longs, graphs: Sequence[Graph], cpu: Cpu, effort: int, seed: int
+) -> Choice:
+    """Keep each block's input order, which took `before`, unless another is strictly faster.
+
+    On an in-order core, a straight block's order must be slower neither alone nor in its frames.
+    Among those, the cycles alone decide first.
+    """
+    problems = standing.problems
+    faster = standing.totals < before
+    orders = np.where(np.repeat(faster, problems.sizes), standing.orders, input_orders(problems))
+    choice = Choice(orders, standing.totals.copy(), np.zeros(len(before)))
+    blocks = np.flatnonzero((has_choice(problems) if effort else faster) & ~problems.is_loop)
+    if problems.in_order and len(blocks):
+        places, alone = jobs_of(problems, blocks), take(problems, blocks)
+        frames = frames_of(graphs, orders, blocks, alone, cpu)
+        chosen = _fastest(alone, frames, _candidates(frames, orders[places], effort, seed))
+        choice.orders[places], choice.totals[blocks], choice.gains[blocks] = chosen
+    return choice
+
+
+def _candidates(frames: list[Problems], orders: Ints, effort: int, seed: int) -> Iterator[Ints]:
+    yield orders
+    for frame in frames if effort else ():
+        guide, tail = framed(frame, orders), job_paths(frame, paths_of(frame))[1]
+        limits = (total_cycles(frame, guide) + 1) * (frame.sizes <= LONGEST_SEARCHED)
+        finals, _ = beam_search(frame, tail, guide, limits, BEAMS[effort], seed)
+        yield from finals[:, inner_jobs(frame)] - 1
+
+
+def _fastest(alone: Problems, frames: list[Problems], candidates: Iterator[Ints]) -> Choice:
+    def between(orders: Ints, blocks: Flags) -> Longs:
+        wider, passes = framed(frames[0], orders), alone.passes * blocks
+        return np.sum([total_cycles(frame, wider, passes) for frame in frames], axis=0)
+
+    best = input_orders(alone)
+    totals, allowed = total_cycles(alone, best), between(best, ~alone.is_loop)
+    least = allowed.copy()
+    for orders in candidates:
+        fresh = differing(alone, orders, best)
+        own = total_cycles(alone, orders, alone.passes * fresh)
+        fresh &= own <= totals
+        joint = between(orders, fresh)
+        wins = fresh & np.where(own < totals, joint <= allowed, joint < least)
+        totals[wins], least[wins] = own[wins], joint[wins]
+        np.copyto(best, orders, where=np.repeat(wins, alone.sizes))
+    return Choice(best, totals, (allowed - least) / len(frames))
