@@ -2,7 +2,6 @@
 that tries to be good. `python tests/shuffling.py ARGS` is `pocsnet ARGS` with this scheduler."""
 
 import random
-import sys
 from types import SimpleNamespace
 
 from pocsnet.asm.assembler import Assembler
@@ -62,7 +61,8 @@ def order_blocks(graphs, cpu, *, seed, **_):
 
 
 if __name__ == "__main__":
+    from pocsnet import pipeline
     from pocsnet.cli import main
 
-    sys.modules["pocsnet.ordering"] = sys.modules[__name__]
+    pipeline.order_blocks = order_blocks
     main()

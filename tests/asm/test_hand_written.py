@@ -136,6 +136,16 @@ def test_labels_spelled_by_a_macro_are_labels():
     assert movable(program) == {"neg x0, x0", "neg x1, x1"}
 
 
+def test_functions_opened_by_a_macro_are_known_and_scheduled():
+    text = "#define ENTRY(n) .global n; n:\n#define END(n) .size n, .-n\n#define end x3\n"
+    text += "".join(
+        f"ENTRY({name})\nnop\nneg x0, x0\nneg end, end\nret\nEND({name})\n" for name in "fg"
+    )
+    program = read(text, name="a.S")
+    assert [block.function for block in program.blocks] == ["f", "g"]
+    assert movable(program) == {"neg x0, x0", "neg end, end"}
+
+
 def test_a_conditional_in_an_include_is_seen(tmp_path):
     (tmp_path / "r.h").write_text("#ifdef B\n#define R x1\n#else\n#define R x0\n#endif\n")
     program = read('#include "r.h"\n' + BODY.format("neg R, R"), name=str(tmp_path / "a.S"))

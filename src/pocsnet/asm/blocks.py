@@ -70,9 +70,9 @@ def find_blocks(
                 block, first = None, index + 1
         else:
             block, first = None, index + 1
+            function = labels.functions.get(index, function)
             if kind is Kind.LABEL:
                 entries[index] = len(blocks)
-                function = labels.functions.get(index, function)
             elif kind not in (Kind.UNWIND, Kind.FENCE) and statement.word not in ALIGNMENTS:
                 adjoins = False
     for number, block in enumerate(blocks):

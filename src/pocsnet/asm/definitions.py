@@ -21,7 +21,8 @@ STATEFUL = "its macro defines labels, symbols or data"
 
 WORD = re.compile(f"{NAME}+")
 _PIECE = re.compile(r"[\w$]+")  # `alias.4s` uses the name `alias`
-_ASSIGNMENTS = {"=", ".set", ".equ", ".equiv", ".eqv", ".unreq", ".purgem", "#undef"}
+_SYMBOL_WORDS = {"=", ".set", ".equ", ".equiv", ".eqv", "#undef"}
+_ASSIGNMENTS = _SYMBOL_WORDS | {".unreq", ".purgem"}
 _INCLUDES = {".include", "#include", "#include_next"}
 _PLAIN_DIRECTIVES = re.compile(r"\.(if\w*|else\w*|endif|rept?|irpc?|endr|endm\w*|exitm|err\w*)")
 _TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
@@ -140,7 +141,7 @@ class Definitions:
         return used
 
     def _define(self, name: str, definition: Definition) -> None:
-        group = self.table.setdefault(name.lower(), [])
+        group = self.table.setdefault(name, [])
         if definition not in group[-8:]:
             group.append(definition)
             self.has_macros |= definition.is_macro
@@ -187,7 +188,7 @@ class Definitions:
     def _size(self, text: str, depth: int) -> int:
         """An estimate from below of the statements in the expansion of `text`."""
         size = 0
-        for name in _PIECE.findall(text.lower()) if depth < MAX_NESTING else ():
+        for name in _PIECE.findall(text) if depth < MAX_NESTING else ():
             if name in self.table and name not in self._sizes:
                 self._sizes[name] = 0  # recursion is for the assembler's own limit to stop
                 self._sizes[name] = min(
@@ -218,14 +219,15 @@ def read_definitions(source: Source, isa_name: str, assembler: Assembler) -> Def
     definitions = Definitions(isa_name, assembler)
     for option in assembler.define:
         name, _, value = option.partition("=")
-        definitions.table[name.lower()] = [Definition((), value, is_variable=True)]
+        definitions.table[name] = [Definition((), value, is_variable=True)]
     definitions.read(source)
     return definitions
 
 
 def _names(text: str) -> set[str]:
-    text = text.lower()
-    return {*WORD.findall(text), *_PIECE.findall(text)}
+    """The assembler's macros and register aliases ignore case, and are filed in lower case."""
+    names = {*WORD.findall(text), *_PIECE.findall(text)}
+    return names | {name.lower() for name in names}
 
 
 def _assigned(statement: Statement) -> str:
@@ -234,7 +236,9 @@ def _assigned(statement: Statement) -> str:
         if statement.word == "="
         else statement.text.lstrip("# \t").split(None, 1)[-1]
     )
-    return re.split(r"[\s,=]", rest, maxsplit=1)[0]
+    name = re.split(r"[\s,=]", rest, maxsplit=1)[0]
+    is_symbol = statement.word in _SYMBOL_WORDS and ".req" not in statement.text.lower()
+    return name if is_symbol else name.lower()
 
 
 def _has_include_guard(statements: Sequence[Statement]) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pocsnet.asm.source import decode
+
 MAGIC = b"\x7fELF\x02\x01"
 MACHINES = {62: "x86_64", 183: "aarch64", 243: "riscv64"}
 SYMBOL_TABLE, RELOCATIONS, EXTENDED_INDICES = 2, 4, 18
@@ -40,6 +42,12 @@ class Object:
     symbols: np.ndarray
     symbol_sections: np.ndarray  # 0 for a symbol that is in no section
     symbol_names: int  # where the string table starts in `data`
+
+    def exported(self) -> frozenset[str]:
+        """The names of the global and weak symbols that it defines."""
+        chosen = self.symbols["name"][(self.symbols["info"] >> 4 != 0) & (self.symbol_sections > 0)]
+        starts = (self.symbol_names + chosen.astype(np.int64)).tolist()
+        return frozenset(decode(self.data[at : self.data.index(0, at)]) for at in starts)
 
     def relocations(self) -> tuple[np.ndarray, np.ndarray]:
         """The offset in `data` and the symbol of every relocation, by offset."""

@@ -2,14 +2,14 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
 
 from pocsnet.asm.definitions import WORD, Definitions
 from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import NAME, SECTION_WORDS, Kind, Source
-from pocsnet.asm.step import Step
 
 # The names that compilers give to labels that only debug data refers to.
 _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
@@ -63,11 +63,12 @@ class Labels:
         return []
 
 
-def read_labels(source: Source, steps: list[Step | None], definitions: Definitions) -> Labels:
+def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labels:
     labels = Labels()
     _find_labels(source, labels)
+    _find_macro_functions(source, probed, labels)
     for index, statement in enumerate(source.statements):
-        step = steps[index]
+        step = probed.steps[index]
         if step is None:
             if statement.kind in _SILENT or statement.word in _NO_REFERENCES:
                 continue
@@ -78,7 +79,7 @@ def read_labels(source: Source, steps: list[Step | None], definitions: Definitio
             use = Use.BRANCH if is_direct else Use.CODE
         else:
             continue
-        for reference in _references(definitions.expanded(statement.text), index, use, labels):
+        for reference in _references(statement.text, index, use, labels, definitions):
             labels.references.append(reference)
             if reference.use is Use.BRANCH and reference.offset == 0:
                 labels.targets[index] = reference.target
@@ -130,12 +131,28 @@ def _find_labels(source: Source, labels: Labels) -> None:
     }
 
 
+def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None:
+    """Functions opened as in `ENTRY(name)`: the first macro call that names an exported symbol."""
+    unplaced = set(probed.exported) - labels.places.keys()
+    for index, statement in enumerate(source.statements if unplaced else ()):
+        if statement.kind is Kind.INSTRUCTION and not probed.steps[index]:
+            for name in unplaced.intersection(WORD.findall(statement.text)[1:2]):
+                labels.functions[index] = name
+                unplaced.remove(name)
+    labels.functions = dict(sorted(labels.functions.items()))
+
+
 _KEEPS_PLACE = re.compile(r"=|\.(set|equ|if|else|endif|reloc|unreq)")
+_SIZE = re.compile(r"\.size\b.*")
 _BEFORE = re.compile(r"(\w\s*)?([-+])[\s(]*$")
 _AFTER = re.compile(r"[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
 
 
-def _references(text: str, index: int, use: Use, labels: Labels) -> Iterator[Reference]:
+def _references(
+    text: str, index: int, use: Use, labels: Labels, definitions: Definitions
+) -> Iterator[Reference]:
+    if definitions.has_macros:
+        text = _SIZE.sub("", definitions.expanded(text))
     for match in _LABEL.finditer(text):
         name = (
             match[1] + match[2] if match[2] and match[1] + match[2] in labels.places else match[1]
@@ -147,12 +164,12 @@ def _references(text: str, index: int, use: Use, labels: Labels) -> Iterator[Ref
             continue
         before = text[max(match.start() - 32, 0) : match.start()]
         kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
-        offset = _offset(before, text, end, index, labels)
+        offset = _offset(before, text, end, definitions.table)
         for target in targets:
             yield Reference(index, target, kind, offset)
 
 
-def _offset(before: str, text: str, end: int, index: int, labels: Labels) -> int | None:
+def _offset(before: str, text: str, end: int, constants: Container[str]) -> int | None:
     """What is added to the label that ends at `text[end]`. A difference of labels adds nothing."""
     sign = _BEFORE.search(before)
     if sign and sign[2] == "+":
@@ -161,7 +178,10 @@ def _offset(before: str, text: str, end: int, index: int, labels: Labels) -> int
     if not after or (sign and sign[1]):
         return 0
     operator, parenthesis, operand, more = after.groups()
-    if operator == "-" and operand and labels.resolve(operand, index):
+    is_label = _NUMERIC.fullmatch(operand) or not (
+        operand[:1] in "0123456789" or operand in constants
+    )
+    if operator == "-" and is_label:
         return None if more in ("+", "-") else 0
     if parenthesis or more or not re.fullmatch(r"[1-9]\d{0,8}|0x[\da-fA-F]{1,8}|0", operand):
         return None

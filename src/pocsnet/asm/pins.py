@@ -31,7 +31,7 @@ _FENCES |= {".code32": ".code64"}
 _FENCE_REASONS = {"on": "it is fenced off", "NO_APP": "it is inline assembly"}
 # A decoder cannot tell these RISC-V extensions from the floating-point ones.
 _REUSED_ENCODINGS = re.compile(r"z[fdh]inx|zcm[pt]|zce", re.I)
-_IDENTIFIER = re.compile(r"\b[a-z_]\w*|\b\d+[bf]\b")
+_IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 
@@ -71,7 +71,7 @@ def _beside_unknowns(
             previous, pending = [] if step.flow else [index], ""
             continue
         kind, word = statement.kind, statement.word
-        if index in labels.functions:
+        if kind is Kind.LABEL and index in labels.functions:
             pending = ""
         elif kind is Kind.UNWIND:
             if index not in rules and not _NO_BYTES.fullmatch(word):
@@ -143,7 +143,7 @@ def _measured_code(definitions: Definitions, steps: list[Step | None], labels: L
             continue
         if is_pc_relative(step.instructions) and "=" not in step.symbolic:  # or a literal pool
             # It gives a distance as a number, or names a label that a macro defines.
-            operand = re.split("[ ,]", step.symbolic, maxsplit=1)[-1].rpartition(",")[2].lower()
+            operand = re.split("[ ,]", step.symbolic, maxsplit=1)[-1].rpartition(",")[2]
             if not step.flow:
                 yield [index], "it uses its own address"
                 bases.add((function(index), function(index)))

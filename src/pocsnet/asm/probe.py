@@ -30,6 +30,7 @@ class Probe:
 
     steps: list[Step | None]
     thread_local: list[int]  # the statements that name thread-local storage
+    exported: frozenset[str]  # the global symbols that it defines
 
 
 def probe(
@@ -82,7 +83,7 @@ def probe(
                 step = step_of(instructions)
             known[key] = step
         steps[index] = step
-    return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist())
+    return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist(), result.exported())
 
 
 def _marked_text(source: Source, wanted: list[bool]) -> str:

@@ -62,7 +62,7 @@ def _read(text: str, name: str, isa: Isa, assembler: Assembler, preprocessed: bo
     definitions = read_definitions(source, isa.name, assembler)
     opaque = definitions.opaque(source)
     probed = probe(source, isa, assembler, definitions, opaque)
-    labels = read_labels(source, probed.steps, definitions)
+    labels = read_labels(source, probed, definitions)
     rules = read_rules(source, isa)
     pins = find_pins(source, probed, labels, rules, definitions)
     blocks = find_blocks(source, probed.steps, labels, rules, pins)
