@@ -47,7 +47,7 @@ def blocks_in(folder: Path, isa: Isa) -> list[Block]:
 
 def shuffled(block: Block, isa: Isa, rng: random.Random) -> Block:
     code, is_loop = block
-    sorter = TopologicalSorter({job: () for job in range(len(code))})
+    sorter = TopologicalSorter(dict.fromkeys(range(len(code)), ()))
     for edge in graph_of(code, isa, Memory.PLAIN, is_loop).edges:
         sorter.add(edge.after, edge.before)
     sorter.prepare()

@@ -2,8 +2,8 @@
 
 Each cycle retires, issues and dispatches, in that order. Among ready operations the oldest issues
 first, except that each waiting consumer makes an operation count as one place older. A store waits
-until every earlier memory access has issued; loads wait for no store. Two orders of one block differ
-by a cycle or two here, through exactly such details, so a cheaper one-pass model cannot rank them.
+until every earlier memory access has issued; loads wait for no store. Two orders of one block
+differ by a cycle or two here, through exactly such details, so none of them is left out.
 """
 
 import numpy as np
@@ -174,9 +174,15 @@ def _enter(
 
 @inlined
 def run_out_of_order(
-    ops: Operations, order: Ints, iterations: int, row: Ints, flight: Ints, issued: Ints
+    ops: Operations,
+    order: Ints,
+    iterations: int,
+    row: Ints,
+    flight: Ints,
+    issued: Ints,
+    dispatched: Ints,
 ) -> int:
-    """Total cycles of `iterations` passes over `order`; `issued` gets the last pass's cycles.
+    """Total cycles of `iterations` passes over `order`; the last two arrays get the last pass's.
 
     `row` starts as zeros and `issued` as NEVER. Until the end, `issued` holds sequence numbers.
     """
@@ -217,6 +223,7 @@ def run_out_of_order(
                 break
             slots = max(slots + micro_ops, width if traits & ENDS_GROUP else 0)
             entries += _entries(ops, op)
+            dispatched[at(op)] = cycle
             _enter(ops, flight, issued, op, newest, oldest)
             slot = _slot(newest)
             if flight[slot, BLOCKERS] == 0:

@@ -23,7 +23,7 @@ class Scratch(NamedTuple):
     row: Ints
     issued: Ints
     earlier_row: Ints
-    earlier_issued: Ints
+    earlier_issued: Ints  # on an out-of-order core, the cycle of dispatch
     flight: Ints
 
 
@@ -79,7 +79,8 @@ def cycles(ops: Operations, order: Ints, iterations: int, scratch: Scratch) -> i
     for op in order:
         scratch.issued[at(op)] = NEVER
     if ops.core[WINDOW]:
-        return run_out_of_order(ops, order, iterations, scratch.row, scratch.flight, scratch.issued)
+        row, issued, _, dispatched, flight = scratch
+        return run_out_of_order(ops, order, iterations, row, flight, issued, dispatched)
     return _run_in_order(ops, order, iterations, scratch)
 
 

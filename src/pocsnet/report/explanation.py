@@ -1,0 +1,171 @@
+"""`pocsnet explain`: one block's timelines, its stalls, and what other options would save."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.program import Program
+from pocsnet.cpu import Cpu
+from pocsnet.errors import InputError
+from pocsnet.options import MAX_EFFORT, Options
+from pocsnet.pipeline import BlockResult, Scheduled, Verdict, schedule_program
+from pocsnet.report.obstacles import Obstacles
+from pocsnet.report.records import BlockRecord, Row, describe_blocks, output_of, shown
+
+CHART_WIDTH = 30  # cycles; a longer timeline starts again at the left
+WIDEST_TEXT = 38
+MOST_STALLS = 8
+WORTH_MENTIONING = 0.1  # cycles
+_LEFT_ALONE = {
+    Verdict.ONE_ORDER: "it has only one valid order",
+    Verdict.OPTIMAL: "it is optimal already",
+    Verdict.NO_GAIN: "no faster order was found",
+    Verdict.UNPROVED: "the faster order could not be proved equivalent",
+}
+_CONDITIONS = {
+    Memory.PLAIN: " (only if no access is volatile or atomic)",
+    Memory.NOALIAS: " (only if also no two pointer registers alias)",
+}
+
+
+def explain(program: Program, cpu: Cpu, options: Options, line: int | None = None) -> str:
+    """Explain the block that holds `line`, or else the one that gains most."""
+    if line is not None:
+        number = _block_at(program, line)
+        options = replace(options, functions=(program.blocks[number].function,))
+    scheduled = schedule_program(program, cpu, options)
+    if not scheduled.blocks:
+        raise InputError(f"{program.source.name}: there are no instructions to explain")
+    if line is None:
+        number = max(scheduled.blocks, key=lambda number: _interest(scheduled.blocks[number]))
+    output = output_of(scheduled)
+    [block] = describe_blocks(scheduled, output, [number])
+    rows = block.timeline_after or block.timeline_before
+    graph, starts = block_graph(output, number, options.memory, cpu.fusions, cpu.errata)
+    obstacles = Obstacles(output.blocks[number], graph, starts, rows)
+    sections = [
+        _heading(scheduled, number, block),
+        _chart("Before" if block.timeline_after else "Timeline", block.timeline_before),
+        _chart("After", block.timeline_after or ()),
+        _stalls(rows, obstacles) if cpu.in_order else (),
+        _freedom(rows, obstacles, line),
+        _alternatives(scheduled, number),
+    ]
+    if line is None and len(scheduled.blocks) > 1:
+        count = len(scheduled.blocks)
+        sections.append([f"Of {count:,} blocks, this one gains most. Choose another with --line."])
+    return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
+
+
+def _interest(result: BlockResult) -> tuple[float, float]:
+    return result.before - result.after, result.before
+
+
+def _block_at(program: Program, line: int) -> int:
+    """The first block that reaches this line, so that a label selects the block under it."""
+    source = program.source
+    for number, block in enumerate(program.blocks):
+        if source.line(source.statements[block.indices[-1]]) >= line:
+            return number
+    raise InputError(f"{source.name}:{line}: there is no instruction on or after this line")
+
+
+def _counted(count: float, noun: str) -> str:
+    return f"{round(count, 1):,g} {noun}{'' if round(count, 1) == 1 else 's'}"
+
+
+def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[str]:
+    place = f"{shown(scheduled.program.source.name)}:{block.line}-{block.timeline_before[-1].line}"
+    inside = f" in {block.function:.200}" if block.function else ""
+    size = _counted(len(block.order), "instruction")
+    yield f"{place}{inside}: a {'loop' if block.is_loop else 'block'} of {size}"
+    before, after, bound = (f"{round(n, 1):,g}" for n in (block.before, block.after, block.bound))
+    unit = f"Simulated cycles{' an iteration' * block.is_loop} on {shown(scheduled.cpu.name)}"
+    if block.timeline_after:
+        yield f"{unit}: {before} before, {after} after"
+    else:
+        yield f"{unit}: {before}; left alone, as {_LEFT_ALONE[scheduled.blocks[number].verdict]}"
+    gap = block.after - block.bound
+    room = (
+        f"could save at most {_counted(gap, 'more cycle')}"
+        if gap >= WORTH_MENTIONING
+        else "can save no more"
+    )
+    yield f"Lower bound: {bound}, so reordering {room}"
+    if block.untimed:
+        yield f"Instructions with no timing, given the default: {block.untimed}"
+    yield "In the timelines, . is a stall, I the issue and = the wait for the result."
+
+
+def _chart(title: str, rows: Sequence[Row]) -> Iterator[str]:
+    width = min(max((len(row.text) for row in rows), default=0), WIDEST_TEXT)
+    origin = None
+    for row in rows:
+        start = max(row.issue - row.stall, 0, row.issue - CHART_WIDTH // 2)
+        if origin is None or start < origin or row.issue >= origin + CHART_WIDTH - 4:
+            label, origin = title if origin is None else "", start // 5 * 5
+            ruler = "".join(f"{origin + cycle:<10}" for cycle in range(0, CHART_WIDTH, 10))
+            yield f"{label:<{width + 9}}{ruler}".rstrip()
+        bar = " " * (start - origin) + "." * (row.issue - start) + "I"
+        bar = (bar + "=" * (row.done - row.issue - 1))[:CHART_WIDTH]
+        text = row.text if len(row.text) <= width else row.text[: width - 3] + "..."
+        cause = f"+{row.stall} {row.cause}" if row.stall else ""
+        yield f"{row.line:>6} {text:<{width}}  {bar:<{CHART_WIDTH}} {cause}".rstrip()
+
+
+def _stalls(rows: Sequence[Row], obstacles: Obstacles) -> Iterator[str]:
+    stalled = [position for position, row in enumerate(rows) if row.stall]
+    longest = sorted(stalled, key=lambda position: -rows[position].stall)[:MOST_STALLS]
+    if stalled:
+        yield f"{'The longest stalls' if len(longest) < len(stalled) else 'Stalls'} that remain"
+    for position in sorted(longest):
+        row = rows[position]
+        yield f"  line {row.line} waits {_counted(row.stall, 'cycle')}: {row.cause}"
+        yield f"    {obstacles.of_stall(position)}"
+
+
+def _freedom(rows: Sequence[Row], obstacles: Obstacles, line: int | None) -> Iterator[str]:
+    for position, row in enumerate(rows):
+        if row.line == line:
+            yield f"Line {line}, {row.text:.200}"
+            yield from (f"  {limit}" for limit in obstacles.of_statement(position))
+
+
+def _alternatives(scheduled: Scheduled, number: int) -> Iterator[str]:
+    """Schedule the block again with each looser option; name those that beat all milder ones."""
+    given, result = scheduled.options, scheduled.blocks[number]
+
+    def cycles_with(options: Options) -> float:
+        again = schedule_program(
+            scheduled.program, scheduled.cpu, options, only=range(number, number + 1)
+        )
+        return again.blocks[number].after
+
+    found = []
+    if given.effort < MAX_EFFORT and result.after - result.bound >= WORTH_MENTIONING:
+        found.append(
+            (
+                f"--effort {MAX_EFFORT}",
+                cycles_with(replace(given, effort=MAX_EFFORT)),
+                result.after,
+                "",
+            )
+        )
+    modes = list(Memory)[list(Memory).index(given.memory) :]
+    tried = {(given.memory, given.rename): result.after}
+    for memory in modes:
+        for rename in sorted({given.rename, True}):
+            if (memory, rename) in tried:
+                continue
+            to_beat = min(cycles for (_, renamed), cycles in tried.items() if renamed <= rename)
+            tried[memory, rename] = cycles_with(replace(given, memory=memory, rename=rename))
+            flags = ["--rename"] * (rename != given.rename) + [f"--memory {memory}"] * (
+                memory != given.memory
+            )
+            condition = _CONDITIONS[memory] if memory != given.memory else ""
+            found.append((" ".join(flags), tried[memory, rename], to_beat, condition))
+    useful = [one for one in found if one[2] - one[1] >= WORTH_MENTIONING]
+    yield "Other options" if useful else "No other option was found to save more."
+    for flags, cycles, _, condition in useful:
+        yield f"  {flags} would save {_counted(result.after - cycles, 'more cycle')}{condition}"

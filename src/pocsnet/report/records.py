@@ -1,0 +1,164 @@
+"""What reports say about a scheduled file, as plain data. docs/reports.md documents the fields."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
+from heapq import nlargest
+from itertools import islice
+from typing import Any, NamedTuple
+
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.program import Program
+from pocsnet.asm.source import encode
+from pocsnet.cpu import Cpu
+from pocsnet.cpu.timeline import Cause, Event, timelines
+from pocsnet.options import Scheduler
+from pocsnet.ordering import projected_matrix
+from pocsnet.pipeline import Scheduled, Verdict
+
+MOST_MATRICES = 100  # in one file, for the blocks that save most
+LARGEST_MATRIX = 128
+_BATCH = 1000  # blocks simulated at once
+
+_CAUSES = {
+    Cause.NONE: "",
+    Cause.OPERAND: "needs the result of {other}",
+    Cause.UNIT: "unit {unit} is busy",
+    Cause.WRITE_BACK: "must not finish before {other}",
+    Cause.STORE_ORDER: "a store issues after {other}",
+}
+
+
+class Row(NamedTuple):
+    """One statement of a timeline."""
+
+    line: int  # in the input, wherever it stands now
+    text: str
+    issue: int
+    done: int  # the cycle in which its last result is ready
+    stall: int
+    cause: str
+
+
+class BlockRecord(NamedTuple):
+    function: str
+    line: int
+    is_loop: bool
+    verdict: str
+    before: float
+    after: float
+    bound: float
+    untimed: int
+    order: list[int]
+    timeline_before: list[Row]
+    timeline_after: list[Row] | None  # None if the block did not change
+
+
+class Matrix(NamedTuple):
+    """The network's projected matrix."""
+
+    starts: list[int]  # the first statement of each job
+    rows: list[str]  # for each position, a hexadecimal digit for each job: 15 * sqrt(probability)
+
+
+class FileRecord(NamedTuple):
+    name: str
+    cpu: str
+    options: dict[str, Any]
+    blocks: list[BlockRecord]
+    matrices: dict[int, Matrix]  # by position in `blocks`
+
+
+def shown(text: str) -> str:
+    """A user's text with escapes for what could act on a terminal, or is not valid Unicode."""
+    text = text.replace("\t", " ")
+    if text.isprintable():
+        return text
+    text = encode(text).decode("utf-8", "backslashreplace")
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def describe(scheduled: Scheduled) -> FileRecord:
+    numbers = sorted(scheduled.blocks)
+    blocks = describe_blocks(scheduled, output_of(scheduled), numbers)
+    mapped = [
+        index
+        for index, block in enumerate(blocks)
+        if block.timeline_after and len(block.order) <= LARGEST_MATRIX
+    ]
+    most = MOST_MATRICES if scheduled.options.scheduler is Scheduler.LEARNED else 0
+    best = nlargest(most, mapped, key=lambda index: blocks[index].before - blocks[index].after)
+    matrices = {index: _matrix(scheduled, numbers[index]) for index in sorted(best)}
+    name, cpu = shown(scheduled.program.source.name), shown(scheduled.cpu.name)
+    return FileRecord(name, cpu, asdict(scheduled.options), blocks, matrices)
+
+
+def output_of(scheduled: Scheduled) -> Program:
+    """The output, read again, so that a report shows what was written and not what was meant."""
+    program = scheduled.program
+    return program if scheduled.text == program.source.text else program.reread(scheduled.text)
+
+
+def describe_blocks(
+    scheduled: Scheduled, output: Program, numbers: Sequence[int]
+) -> list[BlockRecord]:
+    program, results, source = scheduled.program, scheduled.blocks, scheduled.program.source
+    changed = [number for number in numbers if results[number].verdict is Verdict.CHANGED]
+    events_after = _events(output, changed, scheduled.cpu)
+    records = []
+    for number, events in zip(numbers, _events(program, numbers, scheduled.cpu), strict=True):
+        block, result = program.blocks[number], results[number]
+        lines = [source.line(source.statements[index]) for index in block.indices]
+        after = None
+        if result.verdict is Verdict.CHANGED:
+            moved = [lines[position] for position in result.order]
+            after = _rows(output, number, moved, next(events_after))
+        records.append(
+            BlockRecord(
+                shown(block.function),
+                lines[0],
+                block.is_loop,
+                result.verdict.name.lower(),
+                *(result.before, result.after, result.bound),
+                result.untimed,
+                list(result.order),
+                _rows(program, number, lines, events),
+                after,
+            )
+        )
+    return records
+
+
+def _events(program: Program, numbers: Collection[int], cpu: Cpu) -> Iterator[list[Event]]:
+    remaining = (program.blocks[number] for number in numbers)
+    while blocks := list(islice(remaining, _BATCH)):
+        code = [[one for step in block.steps for one in step.instructions] for block in blocks]
+        yield from timelines(cpu, code, [block.is_loop for block in blocks])
+
+
+def _rows(program: Program, number: int, lines: list[int], events: list[Event]) -> list[Row]:
+    """A statement of several instructions gets their whole span and their longest stall's cause."""
+    block, statements = program.blocks[number], program.source.statements
+    line_of = [
+        line for line, step in zip(lines, block.steps, strict=True) for _ in step.instructions
+    ]
+    rows, remaining = [], iter(events)
+    for line, index, step in zip(lines, block.indices, block.steps, strict=True):
+        own = list(islice(remaining, len(step.instructions)))
+        issue = min((event.issue for event in own), default=rows[-1].issue if rows else 0)
+        done = max((event.issue + event.latency for event in own), default=issue)
+        stall = sum(event.stall for event in own)
+        cause = _cause(max(own, key=lambda event: event.stall), line_of) if stall else ""
+        rows.append(Row(line, shown(statements[index].text), issue, done, stall, cause))
+    return rows
+
+
+def _cause(event: Event, line_of: list[int]) -> str:
+    other = f"line {line_of[event.other]}{' of the last iteration' * event.is_carried}"
+    return _CAUSES[event.cause].format(other=other, unit=shown(event.unit))
+
+
+def _matrix(scheduled: Scheduled, number: int) -> Matrix:
+    cpu, options = scheduled.cpu, scheduled.options
+    graph, starts = block_graph(scheduled.program, number, options.memory, cpu.fusions, cpu.errata)
+    levels = (15 * projected_matrix(graph, cpu, options.model).clip(0, 1) ** 0.5).round()
+    return Matrix(starts[:-1], [row.tobytes().hex()[1::2] for row in levels.astype("uint8")])
