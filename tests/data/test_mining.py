@@ -145,7 +145,9 @@ def test_no_corruption_of_an_object_stops_the_run(mine):
 ROWS = "4889f9488b50184885f6,0.5\n,0.1\n5051c3,0.2\n"
 
 
-@pytest.mark.parametrize("text", [ROWS, "\ufeff" + ROWS.replace("\n", "\r\n"), ROWS.upper() + "\n"])
+@pytest.mark.parametrize(
+    "text", [ROWS, "\ufeff" + ROWS.replace("\n", "\r\n"), ROWS.upper().replace(",", ";") + "\n"]
+)
 def test_bhive_rows_are_whole_blocks(mine, text):
     assert shapes(mine({"a.csv": text.encode()})) == [
         (3, Flow.NEXT, False),

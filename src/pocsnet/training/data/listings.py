@@ -56,7 +56,7 @@ def read_bhive(path: Path, warn: Callable[[str], None]) -> tuple[Scan, Blocks]:
             reader = csv.reader(file)
             for row in reader:
                 try:
-                    if code := bytes.fromhex(row[0] if row else ""):
+                    if code := bytes.fromhex(re.split("[;\t]", row[0])[0] if row else ""):
                         rows[reader.line_num] = code
                 except ValueError:
                     bad_lines.append(reader.line_num)

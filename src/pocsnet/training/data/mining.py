@@ -12,7 +12,7 @@ from pocsnet.errors import InputError
 from pocsnet.training.data import binaries
 from pocsnet.training.data.listings import read_assembly, read_bhive
 from pocsnet.training.data.records import Record
-from pocsnet.training.data.scanning import Blocks, Scan, cut, scan_pieces
+from pocsnet.training.data.scanning import Blocks, Kind, Scan, cut, scan_pieces
 
 SHORTEST = 2  # a single instruction has no order to learn
 LISTING_SUFFIXES = (".s", ".csv")
@@ -34,7 +34,7 @@ class Miner:
         self, wanted: Filter, warn: Callable[[str], None], excluded: Iterable[Record] = ()
     ) -> None:
         self.records: list[Record] = []
-        self.instructions = 0  # scanned so far
+        self.instructions = 0  # scanned so far, padding apart
         self._wanted = wanted
         self._warn = warn
         self._seen: dict[str, set[bytes]] = {isa: set() for isa in ISA_NAMES}
@@ -52,7 +52,7 @@ class Miner:
         else:
             for scan, blocks in found:
                 if scan.isa in self._wanted.isas:
-                    self.instructions += len(scan.kinds)
+                    self.instructions += int((scan.kinds != Kind.PADDING).sum())
                     self._keep(scan, blocks, program)
 
     def _read(self, path: Path) -> list[tuple[Scan, Blocks]]:

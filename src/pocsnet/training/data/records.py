@@ -126,7 +126,7 @@ def _fault(record: Record) -> str | None:
 
 def _read_table(path: Path) -> pa.Table:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with path.open("rb") as raw, pq.ParquetFile(raw, page_checksum_verification=True) as file:
             version = (file.schema_arrow.metadata or {}).get(VERSION_KEY, b"")
             if version.isdigit() and int(version) > FORMAT_VERSION:
                 raise InputError(
@@ -137,4 +137,5 @@ def _read_table(path: Path) -> pa.Table:
                 raise InputError(f"{path}: not a data set; make one with `pocsnet dataset mine`")
             return file.read()
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: cannot read the data set: {error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read the data set: {cause}") from error
