@@ -10,7 +10,7 @@ from pocsnet.asm.graph import Memory
 from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.asm.step import Step
-from pocsnet.check.memory import first_unsafe_swap
+from pocsnet.check.memory import first_unsafe_swap, store_test
 from pocsnet.check.registers import Freedom
 from pocsnet.check.unwinding import first_wrong_rule
 from pocsnet.check.values import Table, execute
@@ -91,7 +91,7 @@ def _compare_blocks(
 
     order = list(range(len(old.steps)))
     if [step.identity for step in old.steps] != [step.identity for step in new.steps]:
-        table: Table = {}
+        table = Table(store_test(old.steps, before.isa, memory))
         routes = freedom.routes if freedom else None
         old_run, new_run = (
             execute(one.steps, old.pins, before.isa, table, routes) for one in (old, new)

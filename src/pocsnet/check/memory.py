@@ -1,7 +1,9 @@
 """Proof that the memory accesses which changed places could not have told the difference."""
 
 from bisect import insort
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from pocsnet.asm.graph import Memory
@@ -39,6 +41,20 @@ def first_unsafe_swap(
                 return step, overtaker
         insort(seen, step)
     return None
+
+
+def store_test(steps: Sequence[Step], isa: Isa, memory: Memory) -> Callable[[int, int], bool]:
+    """A test of whether the bytes that one step loads may have changed by a later one."""
+    touches = cache(lambda: _touches(steps, isa))
+
+    def may_change(first: int, last: int) -> bool:
+        between = (touch for step in touches()[first + 1 : last + 1] for touch in step)
+        loads = (touch for step in touches()[first : first + 1] for touch in step)
+        return memory is Memory.ORDERED or not all(
+            _commute(load, touch, memory) for load, touch in product(loads, between)
+        )
+
+    return may_change
 
 
 def _commute(one: Touch, other: Touch, memory: Memory) -> bool:

@@ -5,7 +5,7 @@ orders of a block are executed against one table, so equal numbers mean equal va
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from pocsnet.asm.isa.instruction import Isa
@@ -14,9 +14,30 @@ from pocsnet.asm.rename.operands import needed, operands_of
 from pocsnet.asm.rename.routes import Routes
 from pocsnet.asm.step import Step, units_in
 
-Table = dict[Hashable, int]
 Value = tuple[int, int]  # (operation, result); operation -1 is the entry to the block
 Registers = dict[int, Value]  # those that have been written
+
+
+@dataclass
+class Table:
+    """What the executions of two versions of a block share. The old version goes first."""
+
+    may_change: Callable[[int, int], bool]  # whether memory may, between two of the old steps
+    operations: dict[Hashable, int] = field(default_factory=dict)
+    places: dict[int, int] = field(default_factory=dict)  # of each operation, in the old version
+    results: dict[int, int] = field(default_factory=dict)  # the first with each one's results
+
+    def number(self, key: Hashable, repeat: int, place: int, touches_memory: bool) -> int:
+        """The number of an operation. Its results are a repeat's, unless memory has changed."""
+        operation = self.operations.setdefault((key, repeat), len(self.operations))
+        if operation not in self.results:
+            earlier = self.operations.get((key, repeat - 1))
+            self.places[operation], self.results[operation] = place, operation
+            if earlier is not None and not (
+                touches_memory and self.may_change(self.places[earlier], place)
+            ):
+                self.results[operation] = self.results[earlier]
+        return operation
 
 
 @dataclass
@@ -57,10 +78,9 @@ def execute(
             if renaming:
                 run.at_fences[place] = registers.copy()
         repeats[key] += 1
-        operation = table.setdefault((key, repeats[key]), len(table))
+        operation = table.number(key, repeats[key], place, step.touches_memory)
         operations.append(operation)
-        # A load's result depends on which access it is; anything else on its inputs alone.
-        result = operation if step.touches_memory else table[key, 1]
+        result = table.results[operation]
         for unit in units_in(writes):
             registers[unit] = (result, ~results.index(unit) if unit in results else unit)
         for unit in units_in(writes & renameable):
