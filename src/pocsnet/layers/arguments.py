@@ -44,7 +44,7 @@ def at_least_single(dtype: torch.dtype) -> torch.dtype:
 
 
 def working_type(like: Tensor, iterations: int) -> tuple[torch.device, torch.dtype]:
-    """Where to compute, and in what. A device with no kernel sweeps itself and solves on the CPU."""
+    """Where to compute, and in what. A device with no kernel can sweep, but not solve."""
     device, dtype = like.device, at_least_single(like.dtype)
     if device.type not in KERNEL_DEVICES:
         if iterations != CONVERGE:

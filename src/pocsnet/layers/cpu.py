@@ -44,14 +44,19 @@ def order_memo_size(n: int, settings: OrderSettings) -> int:
 
 
 def order_batch(
-    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, windows: bool, part: slice
+    scores: Tensor,
+    precedes: Tensor | None,
+    lengths: Tensor | None,
+    settings: OrderSettings,
+    part: slice,
 ) -> Batch:
     n = scores.shape[-1]
     return Batch(
         _array(scores)[part],
         np.zeros((1, n, n), bool) if precedes is None else _part(_array(precedes), part),
         np.array([n]) if lengths is None else _part(_array(lengths), part),
-        windows,
+        settings.windows,
+        settings.iterations == CONVERGE,
     )
 
 
@@ -59,14 +64,14 @@ def order_forward(
     scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, settings: OrderSettings
 ) -> Result:
     samples, n, _ = scores.shape
-    iterations, kl, windows, log = settings
+    iterations, kl, _, log = settings
     value, info = np.empty((samples, n, n)), np.empty((samples, 3))
     memo = np.zeros((samples, order_memo_size(n, settings)))
 
     def solve(part: slice) -> None:
-        batch = order_batch(scores, precedes, lengths, windows, part)
+        batch = order_batch(scores, precedes, lengths, settings, part)
         if iterations == CONVERGE:
-            newton.forward(batch, kl, log, value[part], memo[part], info[part], newton.TUNE)
+            newton.forward(batch, kl, log, value[part], memo[part], info[part])
         elif kl:
             kl_batch.forward(batch, iterations, log, value[part], info[part])
         else:
@@ -87,7 +92,7 @@ def order_backward(
     needs: tuple[bool, ...],
 ) -> tuple[Tensor | None, ...]:
     samples, n, _ = scores.shape
-    iterations, kl, windows, log = settings
+    iterations, kl, _, log = settings
     out = np.empty((samples, n, n))
 
     def differentiate(part: slice) -> None:
@@ -95,7 +100,7 @@ def order_backward(
         if iterations == CONVERGE:
             newton.backward(kl, log, incoming, plan, _array(memo)[part], out[part])
             return
-        batch = order_batch(scores, precedes, lengths, windows, part)
+        batch = order_batch(scores, precedes, lengths, settings, part)
         if kl:
             kl_batch.backward(batch, iterations, log, incoming, plan, out[part])
         else:

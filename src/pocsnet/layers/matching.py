@@ -11,6 +11,7 @@ from pocsnet.errors import InputError
 from pocsnet.jit import kernel
 from pocsnet.layers import cpu
 from pocsnet.layers.arguments import order_operands
+from pocsnet.layers.backend import CONVERGE, OrderSettings
 from pocsnet.layers.batching import batch_shape, mapped_first, unflatten
 from pocsnet.layers.failures import raise_for_failure
 from pocsnet.layers.ops import ORDER
@@ -21,6 +22,7 @@ from pocsnet.projection.samples import Batch, load, new_sample
 from pocsnet.projection.status import Status
 
 _STATUS, _EXACT, _UNORDERED = 0, 1, 2  # columns of the per-sample outcome
+_SETTINGS = OrderSettings(CONVERGE, kl=True, windows=True, log=False)
 
 
 class MatchInfo(NamedTuple):
@@ -71,7 +73,7 @@ def _match(
     orders, outcome = np.tile(np.arange(n), (samples, 1)), np.ones((samples, 3), np.int64)
 
     def solve(part: slice) -> None:
-        _match_batch(cpu.order_batch(*flat, True, part), beam, orders[part], outcome[part])
+        _match_batch(cpu.order_batch(*flat, _SETTINGS, part), beam, orders[part], outcome[part])
 
     map_slices(solve, samples, 0 if precedes is None else 50 * n**3)
     if check:

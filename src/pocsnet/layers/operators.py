@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pocsnet.layers.backend import Result
 from pocsnet.layers.batching import mapped_first
-from pocsnet.layers.ops import ORDER, POLYTOPE, Eager, Gradient, Problem, needed, spread
+from pocsnet.layers.ops import ORDER, POLYTOPE, Eager, Problem, is_plain, operator_gradients
 
 Projection = Callable[[Sequence[Any], Any, bool], tuple[Tensor, Tensor]]
 
@@ -35,45 +35,45 @@ def _forward_operator(problem: Problem, arguments: str) -> Any:
     return operator
 
 
-def _backward_operator(problem: Problem, arguments: str) -> Any:
+def _define_backward(problem: Problem, arguments: str) -> None:
     count = 3 + len(problem.ranks)
 
-    def backward(*args: Any) -> list[Tensor]:
-        return problem.backward(
-            args[:3], args[3:count], problem.settings(*args[count:-1]), args[-1]
-        )
+    def backward(*args: Any) -> tuple[Tensor, ...]:
+        settings = problem.settings(*args[count:-1])
+        grads = problem.backward(args[:3], args[3:count], settings, args[-1])
+        return tuple(args[0].new_empty(0) if grad is None else grad for grad in grads)
 
-    def fake(*args: Any) -> list[Tensor]:
-        return [each.new_empty(each.shape) for each in needed(args[3:count], args[-1])]
+    def fake(*args: Any) -> tuple[Tensor, ...]:
+        pairs = zip(args[3:count], args[-1], strict=True)
+        return tuple(args[0].new_empty(each.shape if needed else 0) for each, needed in pairs)
 
-    def mapped(vmap: Any, dims: Sequence[int | None], *args: Any) -> tuple[list[Tensor], list[int]]:
-        ranks = problem.ranks[0], problem.ranks[0], 1, *problem.ranks
+    def mapped(vmap: Any, dims: Sequence[int | None], *args: Any) -> tuple[tuple, tuple]:
+        ranks, needs = (problem.ranks[0], problem.ranks[0], 1, *problem.ranks), args[-1]
         tensors: list[Any] = mapped_first(args[:count], ranks, dims[:count])
         # Each mapped call has a gradient of its own, even for an operand that they all share.
-        for index, separate in enumerate([True, False, False, *args[-1]]):
+        for index, separate in enumerate([True, False, False, *needs]):
             if separate:
                 tensors[index] = tensors[index].expand(vmap.batch_size, *tensors[index].shape[1:])
-        grads = []
-        for grad, index in zip(
-            operator(*tensors, *args[count:]), needed(range(3, count), args[-1]), strict=True
-        ):
-            shape = [size for dim, size in enumerate(args[index].shape) if dim != dims[index]]
-            grads.append(grad.view(vmap.batch_size, *shape))
-        return grads, [0] * len(grads)
+        grads = list(operator(*tensors, *args[count:]))
+        for index, (operand, dim) in enumerate(zip(args[3:count], dims[3:count], strict=True)):
+            if needs[index]:
+                shape = [size for axis, size in enumerate(operand.shape) if axis != dim]
+                grads[index] = grads[index].view(vmap.batch_size, *shape)
+        return tuple(grads), tuple(0 if needed else None for needed in needs)
 
-    schema = f"(Tensor grad, Tensor value, Tensor memo, {arguments}, bool[] needs) -> Tensor[]"
+    results = ", ".join(["Tensor"] * len(problem.ranks))
+    schema = f"(Tensor grad, Tensor value, Tensor memo, {arguments}, bool[] needs) -> ({results})"
     name = f"pocsnet::{problem.name}_backward"
     operator = torch.library.custom_op(name, backward, mutates_args=(), schema=schema)
     operator.register_fake(fake)
     operator.register_vmap(mapped)
-    return operator
 
 
 def _define(problem: Problem, arguments: str) -> Projection:
     """Register the operators, and return a function of (operands, settings, raise on failure?)."""
     count = len(problem.ranks)
     operator = _forward_operator(problem, arguments)
-    backward_operator = _backward_operator(problem, arguments)
+    _define_backward(problem, arguments)
 
     class Transformable(torch.autograd.Function):
         """`torch.func` cannot use an operator's own autograd rule."""
@@ -92,13 +92,9 @@ def _define(problem: Problem, arguments: str) -> Projection:
 
         @staticmethod
         def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-            needs = list(ctx.needs_input_grad[:count])
-
-            def gradients(*tensors: Tensor) -> list[Tensor]:
-                return backward_operator(*tensors, *ctx.settings, needs)
-
-            grads = Gradient.of(gradients, grad, *ctx.saved_tensors)
-            return *spread(grads, needs), *[None] * (len(ctx.settings) + 1)
+            needs = ctx.needs_input_grad[:count]
+            grads = operator_gradients(problem, ctx.settings, needs, grad, *ctx.saved_tensors)
+            return *grads, *[None] * (len(ctx.settings) + 1)
 
     operator.register_autograd(Transformable.backward, setup_context=Transformable.setup_context)
 
@@ -114,17 +110,6 @@ def _define(problem: Problem, arguments: str) -> Projection:
         return Transformable.apply(*args) if transformed else operator(*args)
 
     return project
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """True unless something is tracing or transforming this call."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()
-        or tensor.is_meta
-    )
 
 
 project_order = _define(

@@ -75,11 +75,14 @@ class Problem(NamedTuple):
         settings: Any,
         needs: Sequence[bool],
         *extra: Any,
-    ) -> list[Tensor]:
-        """The gradients that `needs` asks for."""
+    ) -> list[Tensor | None]:
+        """A gradient for each operand that `needs` one."""
         batch = tuple(outputs[0].shape[: -self.ranks[0]])
         if math.prod(batch) == 0:
-            return [each.new_zeros(each.shape) for each in needed(operands, needs)]
+            return [
+                each.new_zeros(each.shape) if needed else None
+                for each, needed in zip(operands, needs, strict=True)
+            ]
         ranks = self.ranks[0], self.ranks[0], 1
         flat = [
             flatten(each, rank, batch, False) for each, rank in zip(outputs, ranks, strict=True)
@@ -87,9 +90,8 @@ class Problem(NamedTuple):
         solve = getattr(backend_for(operands[0].device), f"{self.name}_backward")
         grads = solve(*flat, *self.flat(operands, batch), settings, tuple(needs), *extra)
         return [
-            gradient_of(operands[index], grads[index], batch)
-            for index, wanted in enumerate(needs)
-            if wanted
+            gradient_of(operand, grad, batch) if needed else None
+            for operand, grad, needed in zip(operands, grads, needs, strict=True)
         ]
 
 
@@ -97,13 +99,25 @@ ORDER = Problem("order", (2, 2, 0), OrderSettings)
 POLYTOPE = Problem("polytope", (1, 2, 1, 1, 1), PolytopeSettings)
 
 
-def needed(items: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-    return [items[index] for index, wanted in enumerate(needs) if wanted]
+def is_plain(tensor: Tensor) -> bool:
+    """True unless something is tracing or transforming this call."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        or torch._C._len_torch_dispatch_stack()
+        or torch.jit.is_tracing()
+        or tensor.is_meta
+    )
 
 
-def spread(grads: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
-    """The inverse of `needed`."""
-    return [grads[sum(needs[:index])] if wanted else None for index, wanted in enumerate(needs)]
+def operator_gradients(
+    problem: Problem, settings: Sequence[Any], needs: Sequence[bool], *tensors: Any
+) -> list[Tensor | None]:
+    """`Problem.backward` through its operator, which marks an absent gradient by an empty one."""
+    operator = getattr(torch.ops.pocsnet, f"{problem.name}_backward")
+    grads = Gradient.of(lambda *args: operator(*args, *settings, list(needs)), *tensors)
+    return [grad if needed else None for grad, needed in zip(grads, needs, strict=True)]
 
 
 class Gradient(torch.autograd.Function):
@@ -112,11 +126,11 @@ class Gradient(torch.autograd.Function):
     generate_vmap_rule = True
 
     @classmethod
-    def of(cls, function: Callable[..., list[Tensor]], *tensors: Any) -> Sequence[Tensor]:
+    def of(cls, function: Callable[..., Any], *tensors: Any) -> Sequence[Tensor]:
         return cls.apply(function, *tensors) if torch.is_grad_enabled() else function(*tensors)
 
     @staticmethod
-    def forward(function: Callable[..., list[Tensor]], *tensors: Any) -> tuple[Tensor, ...]:
+    def forward(function: Callable[..., Any], *tensors: Any) -> tuple[Tensor, ...]:
         return tuple(function(*tensors))
 
     @staticmethod
@@ -135,15 +149,21 @@ class Eager(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Tensor | None) -> tuple[Tensor, Tensor]:
         value, memo, info = call[0].forward(operands, *call[1:])
         ctx.call = call
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(value, memo, *operands)
         ctx.mark_non_differentiable(info)
         return value, info
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
         (problem, settings, _, *extra), needs = ctx.call, ctx.needs_input_grad[1:]
 
-        def gradients(*tensors: Tensor) -> list[Tensor]:
+        if not (extra or is_plain(grad)):
+            return None, *operator_gradients(problem, settings, needs, grad, *ctx.saved_tensors)
+
+        def gradients(*tensors: Tensor) -> list[Tensor | None]:
             return problem.backward(tensors[:3], tensors[3:], settings, needs, *extra)
 
-        return None, *spread(Gradient.of(gradients, grad, *ctx.saved_tensors), needs)
+        return None, *Gradient.of(gradients, grad, *ctx.saved_tensors)

@@ -20,8 +20,8 @@ from pocsnet.layers.arguments import (
 from pocsnet.layers.backend import PolytopeSettings
 from pocsnet.layers.batching import join
 from pocsnet.layers.failures import unpack
-from pocsnet.layers.operators import is_plain, project_polytope
-from pocsnet.layers.ops import POLYTOPE, Eager
+from pocsnet.layers.operators import project_polytope
+from pocsnet.layers.ops import POLYTOPE, Eager, is_plain
 
 
 def _rows(A: Any, b: Any, suffix: str, point: Tensor) -> list[tuple[Tensor, Tensor]]:

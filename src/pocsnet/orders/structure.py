@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pocsnet.errors import InputError
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import inlined, kernel
 
 
 class Structure(NamedTuple):
@@ -37,7 +37,7 @@ def new_structure(size: int) -> Structure:
     )
 
 
-@numeric
+@inlined
 def _sort_topologically(precedes: np.ndarray, n: int, order: Structure) -> bool:
     queue, waiting = order.queue, order.waiting
     queued = 0
@@ -59,7 +59,7 @@ def _sort_topologically(precedes: np.ndarray, n: int, order: Structure) -> bool:
     return True
 
 
-@numeric
+@inlined
 def analyse(precedes: np.ndarray, n: int, windows: bool, order: Structure) -> bool:
     """Fill `order`, all but its edges, for the first `n` jobs. Return false if they have a cycle.
 
@@ -88,7 +88,17 @@ def analyse(precedes: np.ndarray, n: int, windows: bool, order: Structure) -> bo
     return True
 
 
-@numeric
+@inlined
+def pin_if_total(order: Structure, n: int) -> None:
+    """If there is only one valid order, narrow each window to the job's position in it."""
+    total = True
+    for rank in range(1, n):
+        total &= order.reduction[order.queue[rank - 1], order.queue[rank]]
+    for rank in range(n if total else 0):
+        order.first[order.queue[rank]], order.stop[order.queue[rank]] = rank, rank + 1
+
+
+@inlined
 def list_edges(order: Structure, n: int) -> int:
     """List the reduced edges that the windows do not already enforce, and return their number.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.basis import (
     Basis,
     bind_bound,
@@ -43,12 +43,12 @@ class Solver(NamedTuple):
     noise: float  # how far rounding of the caller's data may have moved a unit normal
 
 
-@numeric
+@fused
 def data_noise(rounding: float) -> float:
     return max(2 * rounding, 1e-13)
 
 
-@numeric
+@fused
 def _distance(
     polytope: Polytope, scales: np.ndarray, which: int, y: np.ndarray
 ) -> tuple[float, float]:
@@ -65,7 +65,7 @@ def _distance(
     return excess, scales[which]
 
 
-@numeric
+@fused
 def _first_to_release(polytope: Polytope, solver: Solver) -> tuple[float, int]:
     """The step at which a multiplier reaches zero, and its slot, or ~coordinate for a bound."""
     basis, step, first = solver.basis, np.inf, 0
@@ -84,7 +84,7 @@ def _first_to_release(polytope: Polytope, solver: Solver) -> tuple[float, int]:
     return step, first
 
 
-@numeric
+@fused
 def _take_in(
     polytope: Polytope,
     solver: Solver,
@@ -134,7 +134,7 @@ def _take_in(
     return Status.OK.value
 
 
-@numeric
+@fused
 def _polish(polytope: Polytope, basis: Basis, y: np.ndarray) -> None:
     """Put y back on the binding constraints, so that its rounding is relative to y and not to x."""
     for column in range(len(polytope.lower)):
@@ -150,7 +150,7 @@ def _polish(polytope: Polytope, basis: Basis, y: np.ndarray) -> None:
         add_scaled(y, -shift[i], basis.vectors[i])
 
 
-@numeric
+@fused
 def _round(polytope: Polytope, solver: Solver, size: float, y: np.ndarray) -> tuple[int, int]:
     """Measure every constraint and take in the violated. Return (status, how many were taken)."""
     basis, distances, taken = solver.basis, solver.distances, 0
@@ -180,7 +180,7 @@ def _round(polytope: Polytope, solver: Solver, size: float, y: np.ndarray) -> tu
                     taken += outcome != _DEPENDENT
 
 
-@numeric
+@fused
 def _start(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> None:
     """Begin at the projection onto the bounds alone."""
     basis = solver.basis
@@ -193,7 +193,7 @@ def _start(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> 
         basis.counts[1] += x[column] != y[column]
 
 
-@numeric
+@fused
 def _record(
     polytope: Polytope, solver: Solver, size: float, y: np.ndarray, memo: np.ndarray
 ) -> float:
@@ -212,7 +212,7 @@ def _record(
     return worst
 
 
-@numeric
+@fused
 def _solve(
     polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, memo: np.ndarray
 ) -> tuple[int, float, int]:

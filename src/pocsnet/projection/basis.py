@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.linear import add_scaled, assign, dot, set_all
 from pocsnet.projection.rows import Polytope, add_row, row_dot
 
@@ -43,7 +43,7 @@ def new_basis(rows: int, size: int) -> Basis:
     )
 
 
-@numeric
+@fused
 def orthogonalise(basis: Basis, vector: np.ndarray) -> float:
     """Remove from `vector` what the basis spans, and return the squared length that remains."""
     count = basis.counts[0]
@@ -65,7 +65,7 @@ def orthogonalise(basis: Basis, vector: np.ndarray) -> float:
     return square
 
 
-@numeric
+@fused
 def express(basis: Basis, polytope: Polytope) -> float:
     """Write what `orthogonalise` removed as a sum of normals. Return 1 + its coefficients' size."""
     count, along, size = basis.counts[0], basis.along_rows, 1.0
@@ -82,14 +82,14 @@ def express(basis: Basis, polytope: Polytope) -> float:
     return size
 
 
-@numeric
+@fused
 def _set_spare(basis: Basis, remainder: np.ndarray, square: float) -> None:
     spare, inverse = basis.vectors[basis.counts[0]], 1 / math.sqrt(square)
     for column in range(len(spare)):
         spare[column] = remainder[column] * inverse
 
 
-@numeric
+@fused
 def _rotate(basis: Basis, i: int, other: int, keep: float, clear: float) -> None:
     """Rotate vectors i and `other` so that a pair (keep, clear) on them becomes (length, 0)."""
     length = math.hypot(keep, clear)
@@ -106,7 +106,7 @@ def _rotate(basis: Basis, i: int, other: int, keep: float, clear: float) -> None
         basis.triangle[j, other] = cosine * two - sine * one
 
 
-@numeric
+@fused
 def bind_row(basis: Basis, row: int, factor: float, remainder: np.ndarray, square: float) -> None:
     """Add the normal that `orthogonalise` has just reduced to `remainder`."""
     count = basis.counts[0]
@@ -116,7 +116,7 @@ def bind_row(basis: Basis, row: int, factor: float, remainder: np.ndarray, squar
     basis.counts[0] += 1
 
 
-@numeric
+@fused
 def release_row(basis: Basis, slot: int) -> None:
     basis.counts[0] -= 1
     for j in range(slot, basis.counts[0]):
@@ -126,7 +126,7 @@ def release_row(basis: Basis, slot: int) -> None:
         _rotate(basis, j, j + 1, basis.triangle[j, j], basis.triangle[j, j + 1])
 
 
-@numeric
+@fused
 def bind_bound(
     basis: Basis, column: int, side: float, remainder: np.ndarray, square: float
 ) -> None:
@@ -141,7 +141,7 @@ def bind_bound(
     basis.counts[1] += 1
 
 
-@numeric
+@fused
 def release_bound(basis: Basis, column: int, polytope: Polytope) -> None:
     """Bring the coordinate back as the spare vector, and rotate its part of the normals away."""
     spare = basis.counts[0]

@@ -1,10 +1,10 @@
-"""Newton's direction for the converged POPOCS, which must keep the edge multipliers non-negative."""
+"""Newton's direction for the converged POPOCS, which keeps the edge multipliers non-negative."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.hessian import System, gather_tilt
 from pocsnet.projection.linear import eliminate, reduce, substitute
 
@@ -35,13 +35,13 @@ def new_working_set(size: int, edges: int) -> WorkingSet:
     )
 
 
-@numeric
+@fused
 def clear_forest(n: int, working: WorkingSet) -> None:
     for job in range(n):
         working.tree[job], working.depth[job] = job, 0
 
 
-@numeric
+@fused
 def join(a: int, b: int, n: int, working: WorkingSet) -> bool:
     """Add an edge to the forest. Return false if it is satisfied whenever the forest is tight.
 
@@ -58,7 +58,7 @@ def join(a: int, b: int, n: int, working: WorkingSet) -> bool:
     return True
 
 
-@numeric
+@fused
 def choose_edges(
     n: int, count: int, edges: np.ndarray, slack: np.ndarray, system: System, working: WorkingSet
 ) -> int:
@@ -91,7 +91,7 @@ def choose_edges(
     return kept
 
 
-@numeric
+@fused
 def _solve_edges(n: int, count: int, system: System, working: WorkingSet, ridge: float) -> None:
     """Minimise the model over the edges that are not held."""
     matrix, vector, schur, held = system.matrix, system.vector, working.schur, working.held
@@ -113,7 +113,7 @@ def _solve_edges(n: int, count: int, system: System, working: WorkingSet, ridge:
             vector[n + edge] = -working.multipliers[edge]
 
 
-@numeric
+@fused
 def _advance(n: int, count: int, system: System, working: WorkingSet) -> bool:
     """Move `change` toward the solution, and hold what reaches zero first. True if nothing does."""
     fraction = 1.0
@@ -131,7 +131,7 @@ def _advance(n: int, count: int, system: System, working: WorkingSet) -> bool:
     return False
 
 
-@numeric
+@fused
 def find_direction(n: int, count: int, system: System, working: WorkingSet, ridge: float) -> None:
     """Solve the assembled system under the sign constraint, by Lawson and Hanson's inner loop."""
     matrix, vector, start = system.matrix, system.vector, np.int64(0)

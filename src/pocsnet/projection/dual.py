@@ -8,10 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure
+from pocsnet.projection.lanes import (
+    Lanes,
+    blocks,
+    exp,
+    if_positive,
+    maximum,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
+from pocsnet.projection.samples import column_peak, moments, window
 
-_NEGLIGIBLE = -50.0  # a log-probability that no tolerance can see
+NEGLIGIBLE = -50.0  # a log-probability that no tolerance can see
 
 
 class Point(NamedTuple):
@@ -29,71 +42,78 @@ class Point(NamedTuple):
 
 @kernel
 def new_point(size: int) -> Point:
+    vectors = zeros(np.int64(5), size)
     return Point(
-        np.empty((size, size)),
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
-        np.empty((size, size)),
-        np.empty(size),
-        np.empty(size),
+        zeros(size, size),
+        vectors[0],
+        vectors[1],
+        vectors[2],
+        zeros(size, size),
+        vectors[3],
+        vectors[4],
         np.empty(size * size // 4 + 1),
     )
 
 
-@numeric
-def _softmax(n: int, order: Structure, point: Point, slope: np.ndarray) -> float:
-    plan, objective = point.plan, 0.0
-    for job in range(n):
-        peak, mass, mean, tilt = -np.inf, 0.0, 0.0, point.tilt[job]
-        for t in range(order.first[job], order.stop[job]):
-            plan[job, t] = point.base[job, t] + point.shift[t] + tilt * t
-            peak = max(peak, plan[job, t])
-        for t in range(order.first[job], order.stop[job]):
-            logit = plan[job, t] - peak
-            plan[job, t] = math.exp(logit) if logit > _NEGLIGIBLE else 0.0
-            mass += plan[job, t]
-        for t in range(order.first[job], order.stop[job]):
-            entry = plan[job, t] = slope[job, t] = plan[job, t] / mass
-            point.rows[t] += entry
-            mean += entry * t
-        point.level[job], point.mean[job] = peak + math.log(mass), mean
-        objective += point.level[job]
-    return objective
+@fused
+def logits_at(point: Point, job: int, block: int) -> Lanes:
+    return (
+        wide(point.base)[job, block] + wide(point.shift)[block] + point.tilt[job] * positions(block)
+    )
 
 
-@numeric
-def _sparsemax(n: int, order: Structure, point: Point, support: np.ndarray) -> float:
+@fused
+def _softmax(order: Structure, job: int, point: Point, slope: np.ndarray) -> float:
+    plan, masses = wide(point.plan), repeat(0.0)
+    for block in window(order, job):
+        plan[job, block] = logits_at(point, job, block)
+    peak = column_peak(point.plan, order, job)
+    for block in window(order, job):
+        logits = plan[job, block] - peak
+        plan[job, block] = if_positive(logits - NEGLIGIBLE, exp(logits))
+        masses += plan[job, block]
+    inverse = 1 / total(masses)
+    for block in window(order, job):
+        plan[job, block] = wide(slope)[job, block] = plan[job, block] * inverse
+    point.level[job] = peak - math.log(inverse)
+    return point.level[job]
+
+
+@fused
+def _sparsemax(order: Structure, job: int, point: Point, slope: np.ndarray) -> float:
     """Michelot's method. Any support gives too low a threshold, so it starts from the last one."""
-    plan, objective = point.plan, 0.0
-    for job in range(n):
-        count, total, tilt, level = 0.0, -1.0, point.tilt[job], -np.inf
-        for t in range(order.first[job], order.stop[job]):
-            logit = plan[job, t] = point.base[job, t] + point.shift[t] + tilt * t
-            count += support[job, t]
-            total += logit if support[job, t] else 0.0
-        while total / count > level:
-            level, count, total = total / count, 0.0, -1.0
-            for t in range(order.first[job], order.stop[job]):
-                inside = plan[job, t] >= level
-                count += 1.0 if inside else 0.0
-                total += plan[job, t] if inside else 0.0
-        mean = square = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            excess = plan[job, t] - level
-            support[job, t] = 1.0 if excess >= 0 else 0.0
-            entry = plan[job, t] = excess if excess >= 0 else 0.0
-            point.rows[t] += entry
-            mean += entry * t
-            square += entry * entry
-        point.level[job], point.mean[job] = level, mean
-        objective += level + square / 2
-    return objective
+    support, counts, masses = wide(slope), repeat(0.0), repeat(0.0)
+    for block in window(order, job):
+        counts += support[job, block]
+        masses += if_positive(support[job, block], logits_at(point, job, block))
+    level, previous = (total(masses) - 1) / total(counts), 0.0
+    while True:
+        counts = masses = squares = repeat(0.0)
+        for block in window(order, job):
+            entries = wide(point.plan)[job, block] = maximum(
+                logits_at(point, job, block) - level, 0.0
+            )
+            support[job, block] = if_positive(entries, 1.0)
+            counts += support[job, block]
+            masses += entries
+            squares += entries * entries
+        mass, count = total(masses), total(counts)
+        if mass < 1 + 1e-13 or count == previous or not mass < np.inf:
+            point.level[job] = level
+            return level + total(squares) / 2 if count else np.nan
+        level, previous = level + (mass - 1) / count, count
 
 
-@numeric
+@fused
 def evaluate(n: int, order: Structure, kl: bool, point: Point, slope: np.ndarray) -> float:
     """Update the plan and the link's `slope`. Return the dual's value, less its linear terms."""
-    for position in range(n):
-        point.rows[position] = 0.0
-    return _softmax(n, order, point, slope) if kl else _sparsemax(n, order, point, slope)
+    value = 0.0
+    for job in range(n):
+        value += _softmax(order, job, point, slope) if kl else _sparsemax(order, job, point, slope)
+    for block in blocks(0, n):
+        wide(point.rows)[block] = repeat(0.0)
+    for job in range(n):
+        point.mean[job] = moments(point.plan, order, job)[1]
+        for block in window(order, job):
+            wide(point.rows)[block] += wide(point.plan)[job, block]
+    return value

@@ -6,13 +6,13 @@ pushes its two jobs apart, equally hard, until they are one position from each o
 
 import numpy as np
 
-from pocsnet.jit import numeric
+from pocsnet.jit import fused
 
 # Keeps the step finite between two jobs that cannot move. No job that can move has less give.
 LEAST_GIVE = 1e-3
 
 
-@numeric
+@fused
 def push_apart(
     edges: np.ndarray, mean: np.ndarray, give: np.ndarray, push: np.ndarray, steps: np.ndarray
 ) -> None:
@@ -29,7 +29,7 @@ def push_apart(
             push[b] += steps[edge]
 
 
-@numeric
+@fused
 def push_apart_backward(
     edges: np.ndarray,
     give: np.ndarray,

@@ -7,17 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure, new_structure
 from pocsnet.projection.edges import push_apart, push_apart_backward
+from pocsnet.projection.lanes import (
+    blocks,
+    if_positive,
+    maximum,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
 from pocsnet.projection.samples import (
     Batch,
     fill,
+    if_allowed,
     load,
     load_gradient,
+    moments,
     new_sample,
     residual,
     store,
+    window,
 )
 
 
@@ -34,15 +47,15 @@ class Tape(NamedTuple):
     unused: np.ndarray
     # A sweep is linear once it is known which edges step and which entries survive the clamp.
     steps: np.ndarray  # [sweep, edge]
-    positive: np.ndarray  # [sweep, job, position]
+    plans: np.ndarray  # [sweep * n + job, position]
 
 
 @kernel
 def _new_tape(size: int, history: int) -> Tape:
-    vectors = np.empty((8, size))
+    vectors = zeros(np.int64(8), size)
     return Tape(
-        np.empty((size, size)),
-        np.empty((size, size)),
+        zeros(size, size),
+        zeros(size, size),
         vectors[0],
         vectors[1],
         vectors[2],
@@ -52,81 +65,81 @@ def _new_tape(size: int, history: int) -> Tape:
         vectors[6],
         vectors[7],
         np.empty((history, size * size // 4 + 1)),
-        np.empty((history, size, size), np.bool_),
+        zeros(history * size, size),
     )
 
 
-@numeric
+@fused
 def _start(scores: np.ndarray, n: int, order: Structure, tape: Tape) -> None:
-    for position in range(n):
-        tape.in_row[position] = 0
+    for block in blocks(0, n):
+        wide(tape.in_row)[block] = repeat(0.0)
     for job in range(n):
-        count = moment = square = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            allowed = tape.mask[job, t] = 1.0 if scores[job, t] > -np.inf else 0.0
-            tape.plan[job, t] = scores[job, t] if allowed else 0.0
-            tape.in_row[t] += allowed
-            count += allowed
-            moment += allowed * t
-            square += allowed * t * t
+        counts = firsts = squares = repeat(0.0)
+        for block in window(order, job):
+            score, t = wide(scores)[job, block], positions(block)
+            allowed = wide(tape.mask)[job, block] = if_allowed(score, 1.0)
+            wide(tape.plan)[job, block] = if_allowed(score, score)
+            wide(tape.in_row)[block] += allowed
+            counts, firsts, squares = (
+                counts + allowed,
+                firsts + allowed * t,
+                squares + allowed * t * t,
+            )
+        count, moment = total(counts), total(firsts)
         tape.in_column[job], tape.centre[job] = count, moment / count
-        tape.give[job] = square - moment * moment / count
+        tape.give[job] = total(squares) - moment * moment / count
 
 
-@numeric
-def _level_rows(matrix: np.ndarray, total: float, n: int, order: Structure, tape: Tape) -> None:
-    """Project so that each row sums to `total`. With a total of 0, this is its own gradient."""
-    for position in range(n):
-        tape.rows[position] = total
+@fused
+def _level_rows(matrix: np.ndarray, goal: float, n: int, order: Structure, tape: Tape) -> None:
+    """Project so that each row sums to `goal`. With a goal of 0, this is its own gradient."""
+    lack = wide(tape.rows)
+    for block in blocks(0, n):
+        lack[block] = repeat(goal)
     for job in range(n):
-        for t in range(order.first[job], order.stop[job]):
-            tape.rows[t] -= matrix[job, t]
-    for position in range(n):
-        tape.rows[position] /= tape.in_row[position]
+        for block in window(order, job):
+            lack[block] -= wide(matrix)[job, block]
+    for block in blocks(0, n):
+        lack[block] /= maximum(wide(tape.in_row)[block], 1.0)
     for job in range(n):
-        for t in range(order.first[job], order.stop[job]):
-            matrix[job, t] += tape.mask[job, t] * tape.rows[t]
+        for block in window(order, job):
+            wide(matrix)[job, block] += wide(tape.mask)[job, block] * lack[block]
 
 
-@numeric
+@fused
 def _sweep(n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: int) -> None:
-    plan, lack = tape.plan, tape.rows
-    _level_rows(plan, 1.0, n, order, tape)
+    plan, lack, kept = wide(tape.plan), tape.rows, wide(tape.plans[slot * n :])
+    _level_rows(tape.plan, 1.0, n, order, tape)
     for job in range(n):
-        mass = moment = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            mass += plan[job, t]
-            moment += plan[job, t] * t
+        mass, moment = moments(tape.plan, order, job)
         lack[job], tape.mean[job] = 1 - mass, moment + (1 - mass) * tape.centre[job]
     push_apart(edges, tape.mean, tape.give, tape.push, tape.steps[slot])
     for job in range(n):
         level, push, centre = lack[job] / tape.in_column[job], tape.push[job], tape.centre[job]
-        for t in range(order.first[job], order.stop[job]):
-            entry = plan[job, t] + tape.mask[job, t] * (level + push * (t - centre))
-            plan[job, t], tape.positive[slot, job, t] = max(entry, 0.0), entry > 0
+        for block in window(order, job):
+            change = wide(tape.mask)[job, block] * (level + push * (positions(block) - centre))
+            plan[job, block] = kept[job, block] = maximum(plan[job, block] + change, 0.0)
 
 
-@numeric
+@fused
 def _undo_sweep(
     grad: np.ndarray, n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: int
 ) -> None:
+    grads, kept = wide(grad), wide(tape.plans[slot * n :])
     grad_push, grad_mean = tape.rows, tape.mean
     for job in range(n):
-        moment, centre = 0.0, tape.centre[job]
-        for t in range(order.first[job], order.stop[job]):
-            grad[job, t] *= tape.positive[slot, job, t]
-            moment += grad[job, t] * (t - centre)
-        grad_push[job] = moment
+        for block in window(order, job):
+            grads[job, block] = if_positive(kept[job, block], grads[job, block])
+        mass, moment = moments(grad, order, job)
+        grad_push[job] = moment - mass * tape.centre[job]
     push_apart_backward(
         edges, tape.give, tape.push, tape.steps[slot], grad_push, grad_mean, tape.unused
     )
     for job in range(n):
-        mass = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            mass += grad[job, t]
-        level, slope, centre = mass / tape.in_column[job], grad_mean[job], tape.centre[job]
-        for t in range(order.first[job], order.stop[job]):
-            grad[job, t] += tape.mask[job, t] * (slope * (t - centre) - level)
+        level = moments(grad, order, job)[0] / tape.in_column[job]
+        for block in window(order, job):
+            change = grad_mean[job] * (positions(block) - tape.centre[job]) - level
+            grads[job, block] += wide(tape.mask)[job, block] * change
     _level_rows(grad, 0.0, n, order, tape)
 
 

@@ -9,9 +9,12 @@ import math
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.active_set import BINDING, TOUCHING, data_noise
 from pocsnet.projection.basis import Basis, bind_row, express, new_basis, orthogonalise
+from pocsnet.projection.lanes import (
+    zeros,
+)
 from pocsnet.projection.linear import (
     add_scaled,
     assign,
@@ -24,7 +27,7 @@ from pocsnet.projection.linear import (
 from pocsnet.projection.rows import Polytope, add_row, add_to_row, select
 
 
-@numeric
+@fused
 def _load_normal(polytope: Polytope, row: int, normal: np.ndarray) -> float:
     entries = polytope.entries[polytope.starts[row] : polytope.starts[row + 1]]
     scale = 1 / math.sqrt(dot(entries, entries))
@@ -33,7 +36,7 @@ def _load_normal(polytope: Polytope, row: int, normal: np.ndarray) -> float:
     return scale
 
 
-@numeric
+@fused
 def _span_face(
     polytope: Polytope,
     memo: np.ndarray,
@@ -61,7 +64,7 @@ def _span_face(
     return count
 
 
-@numeric
+@fused
 def _coefficients(basis: Basis, polytope: Polytope, vector: np.ndarray, out: np.ndarray) -> None:
     """Reduce `vector` to its remainder. Write the coefficients of the rows, then of the bounds."""
     orthogonalise(basis, vector)
@@ -82,7 +85,7 @@ def _share(
     """
     count, start = len(redundant), np.int64(0)
     width = basis.counts[0] + (len(normal) if basis.counts[1] else 0)
-    expansion, gram = np.empty((count, width)), np.empty((count, count))
+    expansion, gram = np.empty((count, width)), zeros(count, count)
     shares, scales = np.empty((2, count)), np.empty(count)
     for extra in range(count):
         scales[extra] = _load_normal(polytope, redundant[extra], normal)
@@ -100,7 +103,7 @@ def _share(
     return shares, scales
 
 
-@numeric
+@fused
 def _add_row_gradient(
     grads: Polytope, row: int, p: float, q: float, h: np.ndarray, y: np.ndarray
 ) -> None:
@@ -110,7 +113,7 @@ def _add_row_gradient(
         add_to_row(grads, row, -q, y)
 
 
-@numeric
+@fused
 def _add_bound_gradients(
     polytope: Polytope, side: np.ndarray, q: np.ndarray, grads: Polytope
 ) -> None:

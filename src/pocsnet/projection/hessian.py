@@ -11,9 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure
+from pocsnet.projection.lanes import (
+    WIDTH,
+    blocks,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
 from pocsnet.projection.linear import eliminate, reduce, substitute
+from pocsnet.projection.samples import moments, window
 
 # Makes the singular system of the gradient solvable. A second round removes the bias it causes.
 GRADIENT_RIDGE = 1e-11
@@ -33,44 +43,49 @@ class System(NamedTuple):
 
 @kernel
 def new_system(size: int, edges: int) -> System:
+    vectors = zeros(np.int64(5), size + edges)
     return System(
-        np.empty((size, size)),
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
+        zeros(size, size),
+        vectors[0],
+        vectors[1],
+        vectors[2],
         np.empty((edges, 2), np.uint64),
-        np.empty((size + edges, size + edges)),
-        np.empty(size + edges),
-        np.empty(size),
+        zeros(size + edges, size + edges),
+        vectors[3],
+        vectors[4],
     )
 
 
-@numeric
+@fused
 def _row_block(n: int, count: int, order: Structure, system: System, ridge: float) -> None:
-    slope, matrix = system.slope, system.matrix
+    slope, matrix, diagonal = wide(system.slope), wide(system.matrix), system.tilt
     for row in range(n):
-        for column in range(n + count):
-            matrix[row, column] = 0.0
-        matrix[row, row] = ridge
+        for block in blocks(row, n + count):
+            matrix[row, block] = repeat(0.0)
+    for block in blocks(0, n):
+        wide(diagonal)[block] = repeat(0.0)
     for job in range(n):
-        mass = moment = square = 0.0
+        mass, moment = moments(system.slope, order, job)
+        inverse, squares = 1 / mass, repeat(0.0)
+        for block in window(order, job):
+            offset = positions(block) - moment * inverse
+            squares += slope[job, block] * offset * offset
+            wide(diagonal)[block] += slope[job, block]
+        system.mass[job], system.centre[job], system.give[job] = (
+            mass,
+            moment * inverse,
+            total(squares),
+        )
         for t in range(order.first[job], order.stop[job]):
-            mass += slope[job, t]
-            moment += slope[job, t] * t
-        inverse = 1 / mass
-        centre = moment * inverse
-        for t in range(order.first[job], order.stop[job]):
-            weight = slope[job, t]
-            if weight != 0:
-                square += weight * (t - centre) ** 2
-                matrix[t, t] += weight * (1 + _ROUNDING)
-                weight *= inverse
-                for other in range(t, order.stop[job]):
-                    matrix[t, other] -= weight * slope[job, other]
-        system.mass[job], system.centre[job], system.give[job] = mass, centre, square
+            weight = system.slope[job, t] * inverse
+            if n <= WIDTH or weight != 0:
+                for block in blocks(t, order.stop[job]):
+                    matrix[t, block] -= weight * slope[job, block]
+    for row in range(n):
+        system.matrix[row, row] += diagonal[row] * (1 + _ROUNDING) + ridge
 
 
-@numeric
+@fused
 def assemble(
     n: int, count: int, order: Structure, system: System, ridge: float, edge_ridge: float
 ) -> None:
@@ -90,7 +105,7 @@ def assemble(
         matrix[row, row] += edge_ridge + _ROUNDING * matrix[row, row]
 
 
-@numeric
+@fused
 def gather_tilt(n: int, count: int, system: System) -> None:
     """Sum the edges' part of `vector` into `tilt`."""
     for job in range(n):
@@ -100,18 +115,15 @@ def gather_tilt(n: int, count: int, system: System) -> None:
         system.tilt[system.pairs[edge, 1]] += system.vector[n + edge]
 
 
-@numeric
+@fused
 def _centre_columns(grad: np.ndarray, n: int, order: Structure, system: System) -> None:
     for job in range(n):
-        total = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            total += grad[job, t]
-        total /= system.mass[job]
-        for t in range(order.first[job], order.stop[job]):
-            grad[job, t] -= system.slope[job, t] * total
+        level = moments(grad, order, job)[0] / system.mass[job]
+        for block in window(order, job):
+            wide(grad)[job, block] -= wide(system.slope)[job, block] * level
 
 
-@numeric
+@fused
 def remove_normal_part(
     grad: np.ndarray, n: int, count: int, order: Structure, system: System
 ) -> None:
@@ -119,26 +131,25 @@ def remove_normal_part(
 
     That follows from dP = W (dG + B' dy), where the potentials y move so that B dP = 0.
     """
-    size, vector, moments = n + count, system.vector, system.tilt
+    size, vector, means = n + count, system.vector, system.tilt
     assemble(n, count, order, system, GRADIENT_RIDGE, GRADIENT_RIDGE)
     eliminate(system.matrix, np.int64(0), size, size, GRADIENT_RIDGE)
     _centre_columns(grad, n, order, system)
     for _ in range(2):
-        for position in range(n):
-            vector[position] = 0.0
+        for block in blocks(0, n):
+            wide(vector)[block] = repeat(0.0)
         for job in range(n):
-            moment, centre = 0.0, system.centre[job]
-            for t in range(order.first[job], order.stop[job]):
-                vector[t] += grad[job, t]
-                moment += grad[job, t] * (t - centre)
-            moments[job] = moment
+            means[job] = moments(grad, order, job)[1]
+            for block in window(order, job):
+                wide(vector)[block] += wide(grad)[job, block]
         for edge in range(count):
-            vector[n + edge] = moments[system.pairs[edge, 1]] - moments[system.pairs[edge, 0]]
+            vector[n + edge] = means[system.pairs[edge, 1]] - means[system.pairs[edge, 0]]
         reduce(system.matrix, vector, np.int64(0), size, size)
         substitute(system.matrix, vector, np.int64(0), size, size)
         gather_tilt(n, count, system)
         for job in range(n):
             tilt, centre = system.tilt[job], system.centre[job]
-            for t in range(order.first[job], order.stop[job]):
-                grad[job, t] -= system.slope[job, t] * (vector[t] + tilt * (t - centre))
+            for block in window(order, job):
+                change = wide(vector)[block] + tilt * (positions(block) - centre)
+                wide(grad)[job, block] -= wide(system.slope)[job, block] * change
         _centre_columns(grad, n, order, system)

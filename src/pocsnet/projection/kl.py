@@ -11,13 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel, numeric
 from pocsnet.orders.structure import Structure, analyse, list_edges, new_structure
 from pocsnet.projection.edges import LEAST_GIVE, push_apart
+from pocsnet.projection.lanes import (
+    blocks,
+    exp,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
+from pocsnet.projection.samples import column_peak, load_windows, remove_row_peaks, store, window
 
 RUN = 32  # the most sweeps in one run
 MAX_FACTOR = 1e40
 MAX_TILT = 60.0  # across one window, in nats
+_NO_MASS = 1e-200  # keeps the factors of the padding finite
 
 
 class Tape(NamedTuple):
@@ -37,47 +48,39 @@ class Tape(NamedTuple):
 
 @kernel
 def new_tape(size: int) -> Tape:
-    history = np.empty((5, RUN + 1, size))
+    history, jobs = np.empty((4, RUN + 1, size)), np.empty((3, size))
     return Tape(
-        np.empty((size, size)),
+        zeros(size, size),
+        zeros(np.int64(RUN + 1), size),
         history[0],
         history[1],
         history[2],
         history[3],
-        history[4],
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
+        jobs[0],
+        jobs[1],
+        jobs[2],
         np.empty(size * size // 4 + 1),
     )
 
 
-@numeric
+@fused
 def _start_run(logits: np.ndarray, n: int, order: Structure, tape: Tape) -> None:
     """Exponentiate, after shifts that leave a weight of 1 in every row and every column."""
-    top = tape.push
-    for position in range(n):
-        top[position] = -np.inf
+    remove_row_peaks(logits, n, order, tape.row[0])
     for job in range(n):
-        for t in range(order.first[job], order.stop[job]):
-            top[t] = max(top[t], logits[job, t])
-    for job in range(n):
-        peak = -np.inf
-        for t in range(order.first[job], order.stop[job]):
-            logits[job, t] -= top[t]
-            peak = max(peak, logits[job, t])
-        for t in range(order.first[job], order.stop[job]):
-            tape.weights[job, t] = math.exp(logits[job, t] - peak)
+        peak = column_peak(logits, order, job)
+        for block in window(order, job):
+            wide(tape.weights)[job, block] = exp(wide(logits)[job, block] - peak)
         tape.column[0, job], tape.peak[job], tape.tilt[job] = math.exp(peak), peak, 0.0
 
 
-@numeric
+@fused
 def reach(order: Structure, job: int) -> float:
     """Half of the job's window."""
     return (order.stop[job] - order.first[job]) / 2
 
 
-@numeric
+@fused
 def tilt_column(weights: np.ndarray, order: Structure, job: int, push: float) -> float:
     """Multiply by exp(tilt * position), and return the tilt. The opposite push undoes it.
 
@@ -85,30 +88,33 @@ def tilt_column(weights: np.ndarray, order: Structure, job: int, push: float) ->
     and would overshoot. The logarithm cancels that growth, and leaves a small push as it is.
     """
     tilt = math.copysign(math.log1p(reach(order, job) * abs(push)), push) / reach(order, job)
-    factor, ratio = 1.0, math.exp(tilt)
-    for t in range(order.first[job], order.stop[job]):
-        weights[job, t] *= factor
-        factor *= ratio
+    for block in window(order, job):
+        wide(weights)[job, block] *= exp(tilt * (positions(block) - order.first[job]))
     return tilt
 
 
-@numeric
-def _edge_step(n: int, order: Structure, edges: np.ndarray, tape: Tape, sweep: int) -> None:
-    weights, row = tape.weights, tape.row[sweep]
+@fused
+def _edge_step(n: int, order: Structure, edges: np.ndarray, tape: Tape, sweep: int) -> bool:
+    """Return whether the tilts leave room for another sweep."""
+    weights, row, safe = wide(tape.weights), wide(tape.row), True
     for job in range(n):
-        mass = moment = square = 0.0
-        for t in range(order.first[job], order.stop[job]):
-            weight = weights[job, t] * row[t]
-            mass += weight
-            moment += weight * t
-            square += weight * t * t
-        mean = moment / mass
-        tape.mass[sweep, job], tape.mean[sweep, job] = mass, mean
-        tape.give[sweep, job] = square / mass - mean * mean + LEAST_GIVE
+        masses = moments = squares = repeat(0.0)
+        for block in window(order, job):
+            weight, t = weights[job, block] * row[sweep, block], positions(block)
+            masses, moments, squares = (
+                masses + weight,
+                moments + weight * t,
+                squares + weight * t * t,
+            )
+        mass = tape.mass[sweep, job] = total(masses)
+        mean = tape.mean[sweep, job] = total(moments) / mass
+        tape.give[sweep, job] = total(squares) / mass - mean * mean + LEAST_GIVE
     push_apart(edges, tape.mean[sweep], tape.give[sweep], tape.push, tape.steps)
     for job in range(n):
         if tape.push[job] != 0:
-            tape.tilt[job] += tilt_column(weights, order, job, tape.push[job])
+            tape.tilt[job] += tilt_column(tape.weights, order, job, tape.push[job])
+            safe &= 2 * reach(order, job) * abs(tape.tilt[job]) < MAX_TILT
+    return safe
 
 
 @numeric
@@ -117,48 +123,46 @@ def run(
 ) -> int:
     """Sweep at least once and at most `budget` times, and return how often. `fold` comes next."""
     _start_run(logits, n, order, tape)
-    weights, sweep, safe = tape.weights, 0, True
+    weights, row, sweep, safe = wide(tape.weights), wide(tape.row), 0, True
     while safe and sweep < min(budget, RUN):
-        row = tape.row[sweep]
-        for position in range(n):
-            row[position] = 0.0
+        for block in blocks(0, n):
+            row[sweep, block] = repeat(_NO_MASS)
         for job in range(n):
             column = tape.column[sweep, job]
-            for t in range(order.first[job], order.stop[job]):
-                row[t] += weights[job, t] * column
-        for position in range(n):
-            row[position] = 1 / row[position]
+            for block in window(order, job):
+                row[sweep, block] += weights[job, block] * column
+        for block in blocks(0, n):
+            row[sweep, block] = 1 / row[sweep, block]
         if len(edges):
-            _edge_step(n, order, edges, tape, sweep)
+            safe = _edge_step(n, order, edges, tape, sweep)
         for job in range(n):
-            if len(edges) and tape.push[job] == 0:
-                mass = tape.mass[sweep, job]
-            else:
-                mass = 0.0
-                for t in range(order.first[job], order.stop[job]):
-                    mass += weights[job, t] * row[t]
-            tape.column[sweep + 1, job] = 1 / mass
-            safe &= 1 / MAX_FACTOR < mass < MAX_FACTOR
-            safe &= 2 * reach(order, job) * abs(tape.tilt[job]) < MAX_TILT
+            masses = repeat(0.0)
+            for block in window(order, job):
+                masses += weights[job, block] * row[sweep, block]
+            column = tape.column[sweep + 1, job] = 1 / total(masses)
+            safe &= (column > 1 / MAX_FACTOR) & (column < MAX_FACTOR)
         sweep += 1
     return sweep
 
 
-@numeric
+@fused
 def fold(logits: np.ndarray, n: int, order: Structure, tape: Tape, sweeps: int) -> None:
     """Turn `logits` into log P, and `tape.weights` into P, after a run of `sweeps`."""
-    row, log_row = tape.row[sweeps - 1], tape.push
+    row, log_row = tape.row[sweeps - 1], tape.row[RUN]
     for position in range(n):
         log_row[position] = math.log(row[position])
     for job in range(n):
         column, tilt = tape.column[sweeps, job], tape.tilt[job]
-        log_column = math.log(column) - tape.peak[job] - tilt * order.first[job]
-        for t in range(order.first[job], order.stop[job]):
-            logits[job, t] += log_row[t] + log_column + tilt * t
-            tape.weights[job, t] *= row[t] * column
+        log_column = math.log(column) - tilt * order.first[job]
+        for block in window(order, job):
+            change = wide(log_row)[block] + log_column + tilt * positions(block)
+            wide(logits)[job, block] = wide(logits)[job, block] - tape.peak[job] + change
+            wide(tape.weights)[job, block] = (
+                wide(tape.weights)[job, block] * wide(row)[block] * column
+            )
 
 
-@numeric
+@fused
 def sweep_logits(
     logits: np.ndarray, n: int, order: Structure, edges: np.ndarray, tape: Tape, sweeps: int
 ) -> None:
@@ -176,12 +180,8 @@ def project(scores: np.ndarray, precedes: np.ndarray, sweeps: int) -> np.ndarray
     order, tape = new_structure(n), new_tape(n)
     if not analyse(precedes, n, np.bool_(True), order):
         raise ValueError("the order has a cycle")
-    logits, plan = np.empty((n, n)), np.empty((n, n))
-    for job in range(n):
-        for position in range(n):
-            logits[job, position], plan[position, job] = scores[position, job], 0.0
+    logits, plan = zeros(n, n), np.empty((n, n))
+    load_windows(scores, n, order, logits)
     sweep_logits(logits, n, order, order.edges[: list_edges(order, n)], tape, sweeps)
-    for job in range(n):
-        for t in range(order.first[job], order.stop[job]):
-            plan[t, job] = tape.weights[job, t]
+    store(tape.weights, n, order, 0.0, plan)
     return plan

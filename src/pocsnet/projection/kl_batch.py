@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure, new_structure
 from pocsnet.projection import kl
 from pocsnet.projection.edges import LEAST_GIVE, push_apart, push_apart_backward
+from pocsnet.projection.lanes import (
+    blocks,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
 from pocsnet.projection.samples import (
     Batch,
     fill,
@@ -14,6 +22,7 @@ from pocsnet.projection.samples import (
     new_sample,
     residual,
     store,
+    window,
 )
 
 
@@ -34,7 +43,7 @@ def forward(batch: Batch, sweeps: int, log: bool, value: np.ndarray, info: np.nd
         store(result, n, order, -np.inf if log else 0.0, value[index])
 
 
-@numeric
+@fused
 def _undo_edge_step(
     grad: np.ndarray,
     n: int,
@@ -52,8 +61,8 @@ def _undo_edge_step(
     for job in range(n):
         grad_tilt, push = 0.0, tape.push[job]
         if push != 0:
-            for t in range(order.first[job], order.stop[job]):
-                grad_tilt += grad[job, t] * t
+            for block in window(order, job):
+                grad_tilt += total(wide(grad)[job, block] * positions(block))
             kl.tilt_column(tape.weights, order, job, -push)
         grad_push[job] = grad_tilt / (1 + kl.reach(order, job) * abs(push))
     push_apart_backward(edges, give, tape.push, tape.steps, grad_push, grad_mean, grad_give)
@@ -62,12 +71,13 @@ def _undo_edge_step(
             linear = grad_mean[job] / tape.mass[sweep, job]
             square = grad_give[job] / tape.mass[sweep, job]
             centre, variance = mean[job], give[job] - LEAST_GIVE
-            for t in range(order.first[job], order.stop[job]):
-                change = linear * (t - centre) + square * ((t - centre) ** 2 - variance)
-                grad[job, t] += tape.weights[job, t] * row[t] * change
+            for block in window(order, job):
+                offset = positions(block) - centre
+                change = linear * offset + square * (offset * offset - variance)
+                wide(grad)[job, block] += wide(tape.weights)[job, block] * wide(row)[block] * change
 
 
-@numeric
+@fused
 def _undo_run(
     grad: np.ndarray,
     n: int,
@@ -78,29 +88,28 @@ def _undo_run(
     scratch: np.ndarray,
 ) -> None:
     """Carry the gradient for log P back through a run: each normalisation takes off P sum(grad)."""
-    weights, row_sums = tape.weights, scratch[0]
+    weights, row, row_sums, grads = wide(tape.weights), wide(tape.row), wide(scratch[3]), wide(grad)
     for sweep in range(sweeps - 1, -1, -1):
-        row = tape.row[sweep]
         for job in range(n):
-            total = 0.0
-            for t in range(order.first[job], order.stop[job]):
-                total += grad[job, t]
-            total *= tape.column[sweep + 1, job]
-            for t in range(order.first[job], order.stop[job]):
-                grad[job, t] -= weights[job, t] * row[t] * total
+            sums = repeat(0.0)
+            for block in window(order, job):
+                sums += grads[job, block]
+            excess = total(sums) * tape.column[sweep + 1, job]
+            for block in window(order, job):
+                grads[job, block] -= weights[job, block] * row[sweep, block] * excess
         if len(edges):
             _undo_edge_step(grad, n, order, edges, tape, sweep, scratch)
-        for position in range(n):
-            row_sums[position] = 0.0
+        for block in blocks(0, n):
+            row_sums[block] = repeat(0.0)
         for job in range(n):
-            for t in range(order.first[job], order.stop[job]):
-                row_sums[t] += grad[job, t]
-        for position in range(n):
-            row_sums[position] *= row[position]
+            for block in window(order, job):
+                row_sums[block] += grads[job, block]
+        for block in blocks(0, n):
+            row_sums[block] *= row[sweep, block]
         for job in range(n):
             column = tape.column[sweep, job]
-            for t in range(order.first[job], order.stop[job]):
-                grad[job, t] -= weights[job, t] * row_sums[t] * column
+            for block in window(order, job):
+                grads[job, block] -= weights[job, block] * column * row_sums[block]
 
 
 @kernel
@@ -110,7 +119,7 @@ def backward(
     """Sweep again, keeping only the start of each run, and then undo the runs, last first."""
     size = value.shape[1]
     order, sample, tape = new_structure(size), new_sample(size), kl.new_tape(size)
-    adjoint, scratch = np.empty((size, size)), np.empty((3, size))
+    adjoint, scratch = zeros(size, size), zeros(np.int64(4), size)
     for index in range(len(value)):
         status, n, count = load(batch, index, order, sample)
         if status:
@@ -129,9 +138,10 @@ def backward(
                 break
             earlier.append((sample.logits.copy(), done))
             kl.fold(sample.logits, n, order, tape, done)
-        _undo_run(adjoint, n, order, edges, tape, done, scratch)
-        while earlier:
+        while True:
+            _undo_run(adjoint, n, order, edges, tape, done, scratch)
+            if not earlier:
+                break
             logits, done = earlier.pop()
             kl.run(logits, n, order, edges, tape, done)
-            _undo_run(adjoint, n, order, edges, tape, done, scratch)
         store(adjoint, n, order, 0.0, out[index])

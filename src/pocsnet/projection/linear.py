@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from pocsnet.jit import numeric
+from pocsnet.jit import fused
+from pocsnet.projection.lanes import (
+    blocks,
+    wide,
+)
+
+SMALL = 64  # in a matrix below this size, testing for a zero costs more than adding it
 
 
-@numeric
+@fused
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     total = 0.0
     for index in range(len(left)):
@@ -13,29 +19,29 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
     return total
 
 
-@numeric
+@fused
 def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     for index in range(len(source)):
         target[index] += factor * source[index]
 
 
-@numeric
+@fused
 def eliminate(matrix: np.ndarray, start: int, stop: int, size: int, least_pivot: float) -> None:
     """Eliminate variables start..stop of a positive definite matrix, kept as its upper triangle.
 
     Their rows become those of D L' in L D L', with the pivots inverted. The rest, up to `size`,
-    becomes the Schur complement.
+    becomes the Schur complement. The matrix comes from `lanes.zeros`.
     """
     for pivot in range(np.uint64(start), np.uint64(stop)):
         inverse = matrix[pivot, pivot] = 1 / max(matrix[pivot, pivot], least_pivot)
         for row in range(pivot + np.uint64(1), np.uint64(size)):
             factor = matrix[pivot, row] * inverse
-            if factor != 0:
-                for column in range(row, np.uint64(size)):
-                    matrix[row, column] -= factor * matrix[pivot, column]
+            if size < SMALL or factor != 0:
+                for block in blocks(row, size):
+                    wide(matrix)[row, block] -= factor * wide(matrix)[pivot, block]
 
 
-@numeric
+@fused
 def reduce(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
     """Apply the same elimination to a right-hand side."""
     for pivot in range(np.uint64(start), np.uint64(stop)):
@@ -44,7 +50,7 @@ def reduce(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: 
             vector[row] -= factor * matrix[pivot, row]
 
 
-@numeric
+@fused
 def substitute(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
     """Solve for variables start..stop of a reduced right-hand side, given the later ones."""
     for pivot in range(stop - 1, start - 1, -1):
@@ -54,13 +60,13 @@ def substitute(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, si
         vector[row] = (vector[row] - known) * matrix[row, row]
 
 
-@numeric
+@fused
 def assign(target: np.ndarray, source: np.ndarray) -> None:
     for index in range(len(source)):
         target[index] = source[index]
 
 
-@numeric
+@fused
 def set_all(target: np.ndarray, value: float) -> None:
     for index in range(len(target)):
         target[index] = value

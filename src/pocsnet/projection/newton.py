@@ -1,7 +1,8 @@
 """The converged POPOCS: damped Newton on the dual, and the gradient of its solution.
 
 Large scores make the dual nearly piecewise linear, where Newton crawls. So they are scaled down
-first, and grow back in stages, each of which starts from the potentials of the last.
+first, and grow back in stages, each of which starts from the potentials of the last. All stages
+but the final one use the KL geometry, whose dual is smooth and has the same limit.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure, new_structure
 from pocsnet.projection.direction import (
     WorkingSet,
@@ -19,98 +20,127 @@ from pocsnet.projection.direction import (
     join,
     new_working_set,
 )
-from pocsnet.projection.dual import Point, evaluate, new_point
+from pocsnet.projection.dual import NEGLIGIBLE, Point, evaluate, logits_at, new_point
 from pocsnet.projection.hessian import System, assemble, new_system, remove_normal_part
-from pocsnet.projection.samples import Batch, fill, load, new_sample, residual, store
+from pocsnet.projection.lanes import (
+    blocks,
+    exp,
+    if_positive,
+    maximum,
+    positions,
+    repeat,
+    total,
+    wide,
+    zeros,
+)
+from pocsnet.projection.samples import (
+    Batch,
+    column_peak,
+    fill,
+    if_allowed,
+    load,
+    load_windows,
+    new_sample,
+    remove_row_peaks,
+    residual,
+    store,
+    window,
+)
 from pocsnet.projection.status import Status
 
 TOLERANCE = 1e-11  # times n, on the row sums and on edge errors divided by n
-STAGE_TOLERANCE = 1e-2
-EASY_SPREAD = 4.0
+STAGE_TOLERANCE = 0.05  # divided by n
+EASY_SPREAD = 6.0  # scores of this mean size need no stages
 GROWTH = 4.0
-MAX_STEPS = 500  # per stage
+# Lower scores are probably masks, such as -1e30. Staging from their size would blow the potentials
+# up until rounding hid all other scores, so they count only if there is no solution without them.
+MASKED = -1e6
+MAX_STEPS = 2000  # per stage
+# The ridge is the error times a damping, which falls after a full step and rises after a short one.
+FIRST_DAMPING, RELIEF, MAX_DAMPING = 0.3, 0.05, 10.0
 BOUNDARY = 1e-8  # a Euclidean entry or slack below this counts as zero in the gradient
-TUNE = np.array([0.3, 1, 1, 0.3, 4, 4, 1e-2])
 
 
 class Solver(NamedTuple):
+    scores: np.ndarray  # [job, position]
     order: Structure
     point: Point
     system: System
     working: WorkingSet
     potential: np.ndarray  # [position]: the row potentials at the start of the stage
     gradient: np.ndarray  # the system's right-hand side
-    tune: np.ndarray
 
 
-@numeric
-def _remove_offsets(scores: np.ndarray, n: int, order: Structure, top: np.ndarray) -> float:
-    """Shift rows and columns, which the projection ignores, and return the mean size left."""
-    for position in range(n):
-        top[position] = -np.inf
+@fused
+def _remove_offsets(scores: np.ndarray, n: int, order: Structure, scratch: np.ndarray) -> None:
+    """Shift rows and columns, which the projection ignores, until each has a best score of 0."""
+    remove_row_peaks(scores, n, order, scratch)
     for job in range(n):
-        for t in range(order.first[job], order.stop[job]):
-            top[t] = max(top[t], scores[job, t])
-    spread, count = 0.0, 0
+        peak = column_peak(scores, order, job)
+        for block in window(order, job):
+            wide(scores)[job, block] -= peak
+
+
+@fused
+def _spread(scores: np.ndarray, floor: float, n: int, order: Structure) -> float:
+    """The mean size of the scores above `floor`."""
+    sizes = counts = repeat(0.0)
     for job in range(n):
-        peak = -np.inf
-        for t in range(order.first[job], order.stop[job]):
-            scores[job, t] -= top[t]
-            peak = max(peak, scores[job, t])
-        for t in range(order.first[job], order.stop[job]):
-            score = scores[job, t] = scores[job, t] - peak
-            spread -= score / (n * n) if score > -np.inf else 0.0
-            count += score > -np.inf
-    return spread * (n * n / max(count, 1))
+        for block in window(order, job):
+            score = wide(scores)[job, block]
+            sizes -= if_positive(score - floor, score * (1 / (n * n)))  # lest the sum overflow
+            counts += if_positive(score - floor, 1 / (n * n))
+    return total(sizes) / total(counts) if n else 0.0
 
 
-@numeric
+@fused
 def _total_tilt(n: int, count: int, solver: Solver) -> float:
     """Leave the s of the multipliers in `system.tilt`, and return their sum."""
-    tilt, pairs, total = solver.system.tilt, solver.system.pairs, 0.0
+    tilt, pairs, summed = solver.system.tilt, solver.system.pairs, 0.0
     for job in range(n):
         tilt[job] = 0.0
     for edge in range(count):
         multiplier = solver.working.multipliers[edge]
         tilt[pairs[edge, 0]] -= multiplier
         tilt[pairs[edge, 1]] += multiplier
-        total += multiplier
-    return total
+        summed += multiplier
+    return summed
 
 
-@numeric
-def _start_stage(scores: np.ndarray, scale: float, n: int, count: int, solver: Solver) -> None:
+@fused
+def _start_stage(scale: float, n: int, count: int, solver: Solver) -> None:
     """Fold the potentials into the logits, so that rounding in the stage is relative to 1."""
     order, point = solver.order, solver.point
     _total_tilt(n, count, solver)
+    base = wide(point.base)
     for job in range(n):
-        peak, tilt = -np.inf, solver.system.tilt[job]
-        for t in range(order.first[job], order.stop[job]):
-            point.base[job, t] = scale * scores[job, t] + solver.potential[t] + tilt * t
-            peak = max(peak, point.base[job, t])
-        for t in range(order.first[job], order.stop[job]):
-            point.base[job, t] -= peak
-            solver.system.slope[job, t] = point.base[job, t] > -1
+        for block in window(order, job):
+            potentials = wide(solver.potential)[block] + solver.system.tilt[job] * positions(block)
+            base[job, block] = scale * wide(solver.scores)[job, block] + potentials
+        peak = column_peak(point.base, order, job)
+        for block in window(order, job):
+            base[job, block] -= peak
+            wide(solver.system.slope)[job, block] = if_positive(base[job, block] + 1, 1.0)
         point.shift[job] = point.tilt[job] = 0.0
 
 
-@numeric
-def _proves_infeasible(n: int, count: int, solver: Solver) -> bool:
-    """Farkas's lemma: no plan meets the constraints' sum, weighted by the current potentials."""
+@fused
+def _proves_infeasible(floor: float, n: int, count: int, solver: Solver) -> bool:
+    """Farkas's lemma: no plan on scores over `floor` meets the potentials' sum of constraints."""
     order, point = solver.order, solver.point
     size = _total_tilt(n, count, solver)
     margin = -size
     for job in range(n):
         best = -np.inf
         for t in range(order.first[job], order.stop[job]):
-            if point.base[job, t] > -np.inf:
+            if solver.scores[job, t] > floor:
                 best = max(best, solver.potential[t] + point.shift[t] + solver.system.tilt[job] * t)
         margin += best - solver.potential[job] - point.shift[job]
         size += abs(best)
     return margin < -1e-9 * (1 + size)
 
 
-@numeric
+@fused
 def _error(n: int, count: int, edges: np.ndarray, solver: Solver) -> float:
     """Update the slacks and the rows' right-hand side; return the distance from optimality."""
     point, row_error, edge_error = solver.point, 0.0, 0.0
@@ -126,7 +156,7 @@ def _error(n: int, count: int, edges: np.ndarray, solver: Solver) -> float:
     return max(row_error, edge_error / max(n, 1))
 
 
-@numeric
+@fused
 def _line_search(n: int, count: int, kl: bool, value: float, solver: Solver) -> tuple[float, float]:
     """Backtrack until the dual falls. Return the step, 0 if there is none, and the new value."""
     point, system = solver.point, solver.system
@@ -152,50 +182,53 @@ def _line_search(n: int, count: int, kl: bool, value: float, solver: Solver) -> 
     return 0.0, value
 
 
-@numeric
+@fused
 def _solve_stage(
-    n: int, count: int, edges: np.ndarray, kl: bool, tolerance: float, solver: Solver
+    n: int, count: int, edges: np.ndarray, kl: bool, tolerance: float, floor: float, solver: Solver
 ) -> tuple[int, int, int]:
     """Return (status, edges in the working set, steps)."""
     order, point, system, working = solver.order, solver.point, solver.system, solver.working
-    tune = solver.tune
-    value, damping = evaluate(n, order, kl, point, system.slope), tune[0]
+    value, damping = evaluate(n, order, kl, point, system.slope), FIRST_DAMPING
     for steps in range(MAX_STEPS):
         error = _error(n, count, edges, solver)
+        if not math.isfinite(value):
+            break
         if error <= tolerance:
             return Status.OK.value, count, steps
-        if steps % 8 == 7 and _proves_infeasible(n, count, solver):
+        if steps % 8 == 7 and _proves_infeasible(floor, n, count, solver):
             return Status.INFEASIBLE.value, count, steps
         count = choose_edges(n, count, edges, point.slack, system, working)
         for index in range(n + count):
             solver.gradient[index] = system.vector[index]
         ridge = max(damping * error, 1e-14)
-        assemble(n, count, order, system, ridge, ridge * tune[1] * n ** tune[2])
+        assemble(n, count, order, system, ridge, ridge * n / 4)
         find_direction(n, count, system, working, ridge)
         step, value = _line_search(n, count, kl, value, solver)
         if step == 0:
             break
-        damping = damping * tune[3] if step == 1 else min(ridge / error / step, 10.0)
+        damping = damping * RELIEF if step == 1 else min(ridge / error / step, MAX_DAMPING)
     return Status.UNCONVERGED.value, count, steps
 
 
-@numeric
+@fused
 def _solve(
-    scores: np.ndarray, n: int, edges: np.ndarray, kl: bool, solver: Solver
+    n: int, edges: np.ndarray, kl: bool, floor: float, solver: Solver
 ) -> tuple[int, int, int]:
     """Return (status, edges in the working set, steps)."""
-    spread = _remove_offsets(scores, n, solver.order, solver.potential)
-    for position in range(n):
-        solver.potential[position] = 0.0
-    scale, count, total = min(1.0, solver.tune[4] / spread), np.int64(0), 0
+    spread = _spread(solver.scores, floor, n, solver.order)
+    for block in blocks(0, n):
+        wide(solver.potential)[block] = wide(solver.point.shift)[block] = repeat(0.0)
+    scale, count, taken = EASY_SPREAD / max(spread, EASY_SPREAD), np.int64(0), 0
     while True:
-        _start_stage(scores, scale, n, count, solver)
-        tolerance = TOLERANCE * n if scale == 1 else solver.tune[6]
-        status, count, steps = _solve_stage(n, count, edges, kl, tolerance, solver)
-        total += steps
+        _start_stage(scale, n, count, solver)
+        tolerance = TOLERANCE * n if scale == 1 else STAGE_TOLERANCE / n
+        status, count, steps = _solve_stage(
+            n, count, edges, kl or scale < 1, tolerance, floor, solver
+        )
+        taken += steps
         if status or scale == 1:
-            return status, count, total
-        grown = min(1.0, scale * solver.tune[5])
+            return status, count, taken
+        grown = min(1.0, scale * GROWTH)
         for position in range(n):
             solver.potential[position] += solver.point.shift[position]
             solver.potential[position] *= grown / scale
@@ -204,7 +237,7 @@ def _solve(
         scale = grown
 
 
-@numeric
+@fused
 def _record_binding(
     n: int, count: int, edges: np.ndarray, kl: bool, solver: Solver, memo: np.ndarray
 ) -> None:
@@ -234,18 +267,30 @@ def forward(
     value: np.ndarray,
     memo: np.ndarray,
     info: np.ndarray,
-    tune: np.ndarray,
 ) -> None:
     """`memo` has 2 n + 2 columns of zeros, which a failed sample leaves as they are."""
     size = value.shape[1]
     order, sample, point = new_structure(size), new_sample(size), new_point(size)
     system, working = new_system(size, 2 * size), new_working_set(size, 2 * size)
-    solver = Solver(order, point, system, working, np.empty(size), np.empty(3 * size), tune)
+    solver = Solver(
+        sample.logits,
+        order,
+        point,
+        system,
+        working,
+        zeros(np.int64(1), size)[0],
+        np.empty(3 * size),
+    )
     for index in range(len(value)):
         status, n, count = load(batch, index, order, sample)
         edges, steps = order.edges[:count], 0
         if not status:
-            status, count, steps = _solve(sample.logits, n, edges, kl, solver)
+            _remove_offsets(sample.logits, n, order, solver.potential)
+            for floor in (MASKED, -np.inf):
+                status, count, taken = _solve(n, edges, kl, floor, solver)
+                steps += taken
+                if not status:
+                    break
         info[index, 0], info[index, 2] = status, steps
         if status:
             info[index, 1] = np.nan
@@ -254,10 +299,26 @@ def forward(
         info[index, 1] = residual(point.plan, n, order, edges, sample)
         _record_binding(n, count, edges, kl, solver, memo[index])
         for job in range(n if log else 0):
-            for t in range(order.first[job], order.stop[job]):
-                logit = point.base[job, t] + point.shift[t] + point.tilt[job] * t
-                point.plan[job, t] = min(logit - point.level[job], 0.0)
+            for block in window(order, job):
+                wide(point.plan)[job, block] = logits_at(point, job, block) - point.level[job]
         store(point.plan, n, order, -np.inf if log else 0.0, value[index])
+
+
+@fused
+def _weigh_gradient(grad: np.ndarray, n: int, kl: bool, log: bool, value: np.ndarray) -> None:
+    """Turn `value` into the link's slope W, and `grad` into W times the gradient for P."""
+    for job in range(n):
+        for block in blocks(0, n):
+            entries, grads = wide(value)[job, block], wide(grad)[job, block]
+            if log:
+                slope, grads = (
+                    if_positive(entries - NEGLIGIBLE, exp(entries)),
+                    if_allowed(entries, grads),
+                )
+            else:
+                slope = maximum(entries, 0.0) if kl else if_positive(entries - BOUNDARY, 1.0)
+                grads = if_positive(slope, grads * slope)
+            wide(value)[job, block], wide(grad)[job, block] = slope, grads
 
 
 @kernel
@@ -265,7 +326,7 @@ def backward(
     kl: bool, log: bool, grad: np.ndarray, value: np.ndarray, memo: np.ndarray, out: np.ndarray
 ) -> None:
     size = value.shape[1]
-    order, system, adjoint = new_structure(size), new_system(size, size), np.empty((size, size))
+    order, system, adjoint = new_structure(size), new_system(size, size), zeros(size, size)
     for index in range(len(value)):
         n, count = int(memo[index, 0]), int(memo[index, 1])
         for edge in range(count):
@@ -273,13 +334,8 @@ def backward(
             system.pairs[edge, 1] = memo[index, 2 * edge + 3]
         for job in range(n):
             order.first[job], order.stop[job] = 0, n
-            for t in range(n):
-                entry = value[index, t, job]
-                if log:
-                    slope, weight = math.exp(entry), np.float64(entry > -np.inf)
-                else:
-                    slope = weight = entry if kl else np.float64(entry > BOUNDARY)
-                system.slope[job, t] = slope if slope > 1e-100 else 0.0
-                adjoint[job, t] = grad[index, t, job] * weight if weight else 0.0
+        load_windows(value[index], n, order, system.slope)
+        load_windows(grad[index], n, order, adjoint)
+        _weigh_gradient(adjoint, n, kl, log, system.slope)
         remove_normal_part(adjoint, n, count, order, system)
         store(adjoint, n, order, 0.0, out[index])

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.linear import assign, set_all
 from pocsnet.projection.rows import Polytope, add_row, add_to_row, clamp, row_dot, screen, select
 
 
-@numeric
+@fused
 def _sweep_rows(polytope: Polytope, scales: np.ndarray, y: np.ndarray, steps: np.ndarray) -> None:
     for row in range(len(scales)):
         steps[row] = 0.0
@@ -41,7 +41,7 @@ def forward(
         info[index, 1], info[index, 2] = worst, sweeps
 
 
-@numeric
+@fused
 def _undo_sweep(
     polytope: Polytope,
     scales: np.ndarray,

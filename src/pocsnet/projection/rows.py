@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import kernel, numeric
+from pocsnet.jit import fused, kernel
 from pocsnet.projection.linear import add_scaled, dot
 from pocsnet.projection.status import Status
 
@@ -36,7 +36,7 @@ def select(batch: Polytope, index: int) -> Polytope:
     )
 
 
-@numeric
+@fused
 def _sparse_dot(entries: np.ndarray, columns: np.ndarray, vector: np.ndarray) -> float:
     total = 0.0
     for entry in range(len(entries)):
@@ -44,7 +44,7 @@ def _sparse_dot(entries: np.ndarray, columns: np.ndarray, vector: np.ndarray) ->
     return total
 
 
-@numeric
+@fused
 def row_dot(polytope: Polytope, row: int, vector: np.ndarray) -> float:
     start, stop = polytope.starts[row], polytope.starts[row + 1]
     if stop - start == len(vector):
@@ -52,7 +52,7 @@ def row_dot(polytope: Polytope, row: int, vector: np.ndarray) -> float:
     return _sparse_dot(polytope.entries[start:stop], polytope.columns[start:stop], vector)
 
 
-@numeric
+@fused
 def add_row(target: np.ndarray, factor: float, polytope: Polytope, row: int) -> None:
     start, stop = polytope.starts[row], polytope.starts[row + 1]
     if stop - start == len(target):
@@ -62,7 +62,7 @@ def add_row(target: np.ndarray, factor: float, polytope: Polytope, row: int) -> 
             target[polytope.columns[entry]] += factor * polytope.entries[entry]
 
 
-@numeric
+@fused
 def add_to_row(polytope: Polytope, row: int, factor: float, vector: np.ndarray) -> None:
     """Add to the stored entries only. This is for a `Polytope` that holds gradients."""
     start, stop = polytope.starts[row], polytope.starts[row + 1]
@@ -73,7 +73,7 @@ def add_to_row(polytope: Polytope, row: int, factor: float, vector: np.ndarray) 
             polytope.entries[entry] += factor * vector[polytope.columns[entry]]
 
 
-@numeric
+@fused
 def screen(polytope: Polytope, x: np.ndarray, scales: np.ndarray) -> int:
     """Write 1 / |row|, or 0 for a row that constrains nothing, and find the plain failures."""
     finite, feasible = math.isfinite(dot(x, x)), True
@@ -93,7 +93,7 @@ def screen(polytope: Polytope, x: np.ndarray, scales: np.ndarray) -> int:
     return Status.OK.value if feasible else Status.INFEASIBLE.value
 
 
-@numeric
+@fused
 def clamp(polytope: Polytope, y: np.ndarray) -> None:
     for column in range(len(polytope.lower)):
         y[column] = min(max(y[column], polytope.lower[column]), polytope.upper[column])

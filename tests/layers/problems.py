@@ -1,0 +1,92 @@
+"""Random problems, and solvers for them that share nothing with the package."""
+
+import numpy as np
+import torch
+from scipy import optimize
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def random_order(*shape, density=0.3):
+    """DAGs of `shape[-1]` jobs, shuffled so that the identity is seldom valid."""
+    n = shape[-1]
+    shuffle = torch.randperm(n)
+    return (torch.rand(*shape, n) < density).triu(1)[..., shuffle, :][..., shuffle]
+
+
+def random_polytope(batch, m, d):
+    """(x, A, b), feasible by construction, with about half of the rows violated."""
+    A, inside = normal(batch, m, d), normal(batch, d, 1) / 3
+    return 2 * normal(batch, d), A, (A @ inside)[..., 0] + torch.rand(batch, m) / 2
+
+
+def value_and_gradients(function, *inputs):
+    """The gradients are for a fixed, generic weighting of the result."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    value = function(*inputs)
+    weights = torch.arange(value.numel(), dtype=torch.float64).sin().view(value.shape)
+    return value.detach(), *torch.autograd.grad(value, inputs, weights.to(value.dtype))
+
+
+def is_feasible(A, b):
+    return (
+        optimize.linprog(
+            np.zeros(A.shape[1]), np.asarray(A), np.asarray(b), bounds=(None, None)
+        ).status
+        == 0
+    )
+
+
+def nearest_point(x, A, b):
+    """Least-distance programming by non-negative least squares (Lawson and Hanson, chapter 23)."""
+    x, A, b = (np.asarray(each, np.float64) for each in (x, A, b))
+    lengths, size = np.linalg.norm(A, axis=1), 1 + np.abs(x).max()
+    system = np.column_stack([-A, (A @ x - b) / size]).T / lengths
+    weights, _ = optimize.nnls(system, np.arange(len(system)) == len(x), maxiter=10_000)
+    face = weights > 0
+    return torch.tensor(x - np.linalg.lstsq(A[face], A[face] @ x - b[face], rcond=1e-13)[0])
+
+
+def order_rows(precedes, forbidden=None):
+    """Equations (6) to (9) of the paper as (A, b), for P flattened; an equality is two rows."""
+    n = len(precedes)
+    entry = np.eye(n * n).reshape(n, n, -1)
+    sums = np.vstack([entry.sum(0), entry.sum(1)])
+    position = np.tensordot(np.arange(n), entry, 1)
+    before, after = np.nonzero(np.asarray(precedes))
+    zeros = entry[np.zeros((n, n), bool) if forbidden is None else np.asarray(forbidden)]
+    blocks = [
+        (sums, 1),
+        (-sums, -1),
+        (position[before] - position[after], -1),
+        (-np.eye(n * n), 0),
+        (zeros, 0),
+    ]
+    limits = [np.full(len(rows), limit, float) for rows, limit in blocks]
+    return np.vstack([rows for rows, _ in blocks]), np.concatenate(limits)
+
+
+def outside_windows(precedes):
+    n = len(precedes)
+    reach = torch.linalg.matrix_power(precedes.double() + torch.eye(n), n) > 0
+    position = torch.arange(n)[:, None]
+    return (position < reach.sum(0) - 1) | (position > n - reach.sum(1))
+
+
+def nearest_in_kl(scores, precedes):
+    """L-BFGS on the whole dual, over every edge that is given."""
+    A, b = order_rows(precedes)
+    rows, logits = len(b) - scores.numel(), scores.numpy().ravel()
+    A, b = A[:rows], b[:rows]
+
+    def dual(multipliers):
+        plan = np.exp(np.minimum(logits - multipliers @ A, 30))
+        return plan.sum() + multipliers @ b, b - A @ plan
+
+    options = {"ftol": 0, "gtol": 1e-9, "maxcor": 50}
+    best = optimize.minimize(
+        dual, np.zeros(rows), jac=True, bounds=[(0, None)] * rows, options=options
+    )
+    return torch.tensor(np.exp(logits - best.x @ A)).view(scores.shape)
