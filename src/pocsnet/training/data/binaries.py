@@ -53,12 +53,13 @@ def is_built_by_gcc(data: bytes) -> bool:
 
 def _code_in(binary: elf.Object) -> list[bytes]:
     """The code sections, except for the stubs that the linker writes."""
-    found = []
+    found, room = [], len(binary.data)
     table = binary.sections[["type", "flags", "offset", "size"]].tolist()
     for name, (kind, flags, offset, size) in zip(binary.section_names, table, strict=True):
         if kind == PROGRAM_DATA and flags & EXECUTABLE and not name.startswith((b".plt", b".iplt")):
-            if not 0 <= offset <= offset + size <= len(binary.data):
-                raise InputError("damaged ELF file (a code section lies outside it)")
+            room -= size
+            if room < 0 or not 0 <= offset <= offset + size <= len(binary.data):
+                raise InputError("damaged ELF file (its code sections do not fit in it)")
             found.append(binary.data[offset : offset + size])
     return found
 

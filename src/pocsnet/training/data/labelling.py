@@ -7,7 +7,7 @@ needs no shared file system, and a run that was killed continues from the shards
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import CancelledError, Executor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -37,14 +37,21 @@ def executor_for(cluster: str | None, jobs: int) -> Iterator[Executor]:
         with process_pool(jobs) as pool:
             yield pool
         return
-    from distributed import Client
+    from distributed import Client, KilledWorker
+    from distributed.comm import CommClosedError
 
     try:
         client = Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--cluster {cluster}: no Dask scheduler answers: {error}") from error
-    with client:
-        yield client.get_executor(pure=False)
+    try:
+        with client:
+            yield client.get_executor(pure=False)
+    except (KilledWorker, CancelledError, CommClosedError) as error:
+        raise InputError(
+            f"--cluster {cluster}: the cluster gave up ({error!r}); "
+            "the same command continues the work"
+        ) from error
 
 
 def label_dataset(

@@ -108,12 +108,12 @@ def programs_in(
     paths: Iterable[Path], by_path: bool = False, suffixes: tuple[str, ...] = LISTING_SUFFIXES
 ) -> dict[Path, str]:
     """Each file to mine, once however many links lead to it, with the name of its program."""
-    programs: dict[Path, str] = {}
+    programs: dict[Path, tuple[Path, str]] = {}
     for path in paths:
         for file in find_files(path, suffixes):
-            real = file.resolve() if file.is_symlink() else file
-            programs.setdefault(real, _printable(str(path)) if by_path else _stem(real))
-    return programs
+            real = file.resolve()
+            programs.setdefault(real, (file, _printable(str(path)) if by_path else _stem(real)))
+    return dict(programs.values())
 
 
 def _stem(file: Path) -> str:
