@@ -50,12 +50,12 @@ class Beam(NamedTuple):
 
     width: int
     branching: int = 10  # ready jobs tried in each state, earliest in the guide first
-    rank_weight: int = 8  # for each place by which a job is late in the guide
+    rank_weight: int = 12  # for each place by which a job is late in the guide
     tail_weight: int = 16  # off for each cycle of a placed job's path to the end
-    stall_weight: int = 64  # off for each slot that a placed job wastes in the guide
-    write_back_weight: int = 64  # for each cycle until the last write-back
-    bound_weight: int = 128  # for each cycle of the state's lower bound
-    noise: int = 32
+    stall_weight: int = 96  # off for each slot that a placed job wastes in the guide
+    write_back_weight: int = 128  # for each cycle until the last write-back
+    bound_weight: int = 64  # for each cycle of the state's lower bound
+    noise: int = 96
     finalists: int = 1
     # With groups of units, an earlier state can pick a worse pipe. Strict search allows for that.
     strict: int = 0

@@ -1,5 +1,7 @@
 """Local search that simulates every trial in full, for any core and for loops."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pocsnet.cpu.layout import Ints
@@ -9,21 +11,26 @@ from pocsnet.search.beam import scramble
 from pocsnet.search.cost import list_operations
 from pocsnet.search.problems import Longs, Problems
 
-SPANS = 5  # a job moves by up to 2, 4, ... 2 ** SPANS places
-DRAWS_PER_TRIAL = 8  # draws that change nothing cost no trial, within this limit
+DRAWS_PER_TRIAL = 12  # draws that change nothing cost no trial, within this limit
 
 
-def climb(
-    problems: Problems, orders: Ints, trials: Longs, passes: Longs, goals: Longs, seed: int
-) -> Ints:
-    """Move jobs at random, keeping each move that does not add to the cycles of `passes` passes.
+class Climb(NamedTuple):
+    """The settings of one search. The arrays have an entry for each block."""
 
-    A block stops after its `trials`, or when it is down to its goal.
-    """
-    orders, spare = orders.copy(), np.empty((3, len(orders)), np.int32)
+    trials: Longs
+    passes: Longs  # that a trial simulates
+    goals: Longs  # a block stops when its total is down to this
+    seed: int
+    tidy: bool = False  # try only moves that bring the order closer to the input order
+
+
+def climb(problems: Problems, orders: Ints, settings: Climb) -> Ints:
+    """Move jobs at random, and keep each move that adds no cycles."""
+    orders = orders.copy()
+    spare = np.empty((3, problems.sizes.max(initial=0)), np.int32)
     sequence = np.empty(len(problems.ops.table), np.int32)
-    scratch = scratch_for(problems.ops)
-    _climb(problems, orders, trials, passes, goals, seed, scratch, spare, sequence)
+    settings = settings._replace(seed=settings.seed & 0xFFFFFFFF)
+    _climb(problems, orders, settings, scratch_for(problems.ops), spare, sequence)
     return orders
 
 
@@ -55,41 +62,52 @@ def _move(
     return place != source
 
 
+@inlined
+def _draw(random: int, size: int) -> tuple[int, int]:
+    """Where a job stands and where it goes. Each power of two is as likely a limit on the way."""
+    source = scramble(random) % size
+    scales = 1
+    while 2 << scales < min(size, 256):
+        scales += 1
+    distance = 1 + (random >> 1 & (2 << (random >> 16) % scales) - 1)
+    return source, min(source + distance, size - 1) if random & 1 else max(source - distance, 0)
+
+
+@inlined
+def _strays(order: Ints, kept: Ints, first: int, stop: int) -> bool:
+    """Whether `order` is no closer to the input order than `kept` is, by squared distance."""
+    closer = 0
+    for position in range(first, stop):
+        closer += position * (order[position] - kept[position])
+    return closer <= 0
+
+
 @numeric
 def _climb(
-    problems: Problems,
-    orders: Ints,
-    trials: Longs,
-    passes: Longs,
-    goals: Longs,
-    seed: int,
-    scratch: Scratch,
-    spare: Ints,
-    sequence: Ints,
+    problems: Problems, orders: Ints, settings: Climb, scratch: Scratch, spare: Ints, sequence: Ints
 ) -> None:
-    for block in range(len(trials)):
-        start, left = np.int64(problems.block_start[block]), trials[block]
+    for block in range(len(settings.trials)):
+        start, left = np.int64(problems.block_start[block]), settings.trials[block]
         order = orders[start : problems.block_start[block + 1]]
-        size, kept, least = len(order), spare[0], 1 << 62
-        for position in range(size):
+        kept, least = spare[0], 1 << 62
+        for position in range(len(order)):
             kept[position], spare[2, position] = order[position], 0
         for draw in range(DRAWS_PER_TRIAL * left):
-            random = scramble((seed << 32) + draw)
-            source = target = scramble(random) % size
-            if draw:  # the first draw measures the order as it came
-                distance = 1 + (random >> 8 & (2 << (random >> 16) % SPANS) - 1)
-                target = (
-                    min(source + distance, size - 1) if random & 1 else max(source - distance, 0)
-                )
-                edge_start = problems.pred_start if random & 1 else problems.succ_start
-                edges = problems.preds if random & 1 else problems.succs
-                if not _move(edge_start, edges, start, order, source, target, spare):
-                    continue
-            count = list_operations(problems.job_start, start, order, sequence)
-            total = cycles(problems.ops, sequence[:count], passes[block], scratch)
+            source, target = _draw(scramble((settings.seed << 32) + draw), len(order))
+            first, stop = min(source, target), max(source, target) + 1
+            edge_start = problems.pred_start if source < target else problems.succ_start
+            edges = problems.preds if source < target else problems.succs
+            # The first draw only measures the order as it came.
+            if draw and not _move(edge_start, edges, start, order, source, target, spare):
+                continue
+            total = least + 1
+            if not (draw and settings.tidy and _strays(order, kept, first, stop)):
+                count = list_operations(problems.job_start, start, order, sequence)
+                total = cycles(problems.ops, sequence[:count], settings.passes[block], scratch)
+                left -= 1
             origin, copy = (order, kept) if total <= least else (kept, order)
-            for position in range(min(source, target), max(source, target) + 1):
+            for position in range(first, stop):
                 copy[position] = origin[position]
-            least, left = min(least, total), left - 1
-            if not left or least <= goals[block]:
+            least = min(least, total)
+            if not left or least <= settings.goals[block]:
                 break

@@ -1,19 +1,37 @@
 """How each effort level spends its budget. Budgets count work, so results repeat exactly."""
 
+from itertools import cycle
+from typing import NamedTuple
+
 import numpy as np
 
-from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.layout import UNIT_COUNT, WINDOW, Ints
 from pocsnet.search.beam import Beam, beam_search
-from pocsnet.search.climbing import climb
-from pocsnet.search.problems import Flags, Problems
+from pocsnet.search.climbing import Climb, climb
+from pocsnet.search.problems import Flags, Longs, Problems
 from pocsnet.search.standing import Standing
 
-WIDTHS = {
-    1: (16, 32, 32),
-    2: (16, 32, 64, 128, 128, 256),
-    3: (16, 32, 64, 128, 256, 512, 1024, 1024),
+
+class Budget(NamedTuple):
+    widths: tuple[int, ...]  # in order: of successive beam searches, each guided by the last
+    loop_trials: int  # in order: of the local search that fits a loop's end to its start
+    trials: int  # out of order: of local search
+
+
+BUDGETS = {
+    1: Budget((16, 32, 48), 0, 250),
+    2: Budget((16, 32, 64, 128, 128, 256), 1500, 1500),
+    3: Budget((16, 32, 64, 128, 256, 256, 512, 512, 1024, 1024), 8000, 8000),
 }
-TRIALS = {1: 100, 2: 1000, 3: 5000}
+
+# Successive searches weigh states differently, so each finds what the last one overlooked.
+STYLES = (
+    Beam(0),
+    Beam(0, rank_weight=4, stall_weight=32, write_back_weight=64, bound_weight=128, noise=32),
+    Beam(0, rank_weight=24, stall_weight=160, tail_weight=8, noise=200),
+)
+TIDY_TRIALS = 100
+SHORT = 32  # jobs; a longer block is searched for ties too, since they open new ways
 
 
 def improve(problems: Problems, orders: Ints, effort: int = 1, seed: int = 0) -> Ints:
@@ -25,26 +43,62 @@ def improve(problems: Problems, orders: Ints, effort: int = 1, seed: int = 0) ->
 
 def search(standing: Standing, effort: int, seed: int) -> None:
     """Improve the orders, and raise the bounds of those that prove optimal."""
-    if not effort:
-        return
+    if effort:
+        spend(standing, BUDGETS[effort], seed)
+
+
+def spend(standing: Standing, budget: Budget, seed: int) -> None:
     problems = standing.problems
-    seed &= 0xFFFFFFFF
-    if problems.in_order:
-        for number, width in enumerate(WIDTHS[effort]):
-            run_beam(standing, standing.open, Beam(width, finalists=4), seed * 64 + number)
-    else:
-        trials = standing.open * np.minimum(TRIALS[effort], problems.sizes**2)
-        passes = np.where(problems.is_loop, 4, 1)
-        goals = standing.bounds * ~problems.is_loop
-        standing.offer(climb(problems, standing.orders, trials, passes, goals, seed))
+    if not problems.in_order:
+        run_climb(standing, standing.open, budget.trials, seed)
+        return
+    for number, (width, style) in enumerate(zip(budget.widths, cycle(STYLES))):
+        beam = style._replace(width=width, finalists=4)
+        run_beam(standing, standing.open, beam, seed * 64 + number)
+    run_climb(standing, standing.open & problems.is_loop, budget.loop_trials, seed)
 
 
 def run_beam(standing: Standing, blocks: Flags, beam: Beam, seed: int) -> None:
     """One beam search of these blocks, around their best orders."""
+    if not blocks.any():
+        return
     problems = standing.problems
-    limits = (standing.totals + (problems.sizes > 32)) * blocks
+    limits = (standing.totals + (problems.sizes > SHORT)) * blocks
     finals, complete = beam_search(problems, standing.tail, standing.orders, limits, beam, seed)
     for orders in finals[::-1]:
         standing.offer(orders)
-    if beam.strict or problems.ops.core[3] == len(problems.ops.resources):
+    has_groups = len(problems.ops.resources) > problems.ops.core[UNIT_COUNT]
+    if beam.strict or not has_groups:
         standing.prove(complete)
+
+
+def run_climb(standing: Standing, blocks: Flags, trials: int, seed: int) -> None:
+    """One local search of these blocks. A short block has few moves, and gets fewer trials."""
+    if not (trials and blocks.any()):
+        return
+    problems = standing.problems
+    sizes = problems.sizes.astype(np.int64)
+    allowed = np.minimum(trials, trials * sizes**2 // 500 + 1) * blocks
+    passes = _trial_passes(problems)
+    goals = standing.bounds * (passes == problems.passes)
+    standing.offer(climb(problems, standing.orders, Climb(allowed, passes, goals, seed)))
+
+
+def tidy(standing: Standing, blocks: Flags, seed: int) -> None:
+    """Take back the moves in these blocks that gain nothing.
+
+    An out-of-order core overlaps dozens of blocks, so what a move does to the whole run cannot be
+    foreseen. The fewer moves, the less there is to go wrong.
+    """
+    problems = standing.problems
+    trials = np.minimum(TIDY_TRIALS, 4 * problems.sizes.astype(np.int64)) * blocks
+    settings = Climb(trials, _trial_passes(problems), np.zeros_like(trials), seed, tidy=True)
+    standing.offer(climb(problems, standing.orders, settings))
+
+
+def _trial_passes(problems: Problems) -> Longs:
+    """An out-of-order loop is tried on enough passes to fill the window, not on all of them."""
+    if problems.in_order:
+        return problems.passes
+    enough = 2 + problems.ops.core[WINDOW] // np.maximum(problems.sizes, 1)
+    return np.minimum(problems.passes, np.clip(enough, 3, 12))

@@ -15,7 +15,7 @@ MOST_CANDIDATES = 48  # ready jobs compared at each step, which keeps the time l
 # LibTomCrypt and KISS FFT.
 ISSUE_WEIGHT = 64  # of the cycle in which it would issue
 TAIL_WEIGHT = -8  # of its longest path to the end
-LATENCY_WEIGHT = 8  # where results are written back in order, a quick job cannot follow a slow one
+LATENCY_WEIGHT = 4  # where results are written back in order, a quick job cannot follow a slow one
 
 
 def list_schedule(problems: Problems, paths: Paths | None = None) -> Ints:

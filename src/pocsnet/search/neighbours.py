@@ -12,6 +12,7 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.search.beam import Beam, beam_search
 from pocsnet.search.cost import total_cycles
 from pocsnet.search.frames import framed, frames_of, inner_jobs
+from pocsnet.search.improve import tidy
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import (
     Flags,
@@ -45,8 +46,12 @@ def choose(
     """
     problems = standing.problems
     faster = standing.totals < before
+    if not problems.in_order:
+        faster &= 10 * (before - standing.totals) >= problems.passes  # less is start-up noise
+        if effort:
+            tidy(standing, faster, seed)
     orders = np.where(np.repeat(faster, problems.sizes), standing.orders, input_orders(problems))
-    choice = Choice(orders, standing.totals.copy(), np.zeros(len(before)))
+    choice = Choice(orders, np.where(faster, standing.totals, before), np.zeros(len(before)))
     blocks = np.flatnonzero((has_choice(problems) if effort else faster) & ~problems.is_loop)
     if problems.in_order and len(blocks):
         places, alone = jobs_of(problems, blocks), take(problems, blocks)
