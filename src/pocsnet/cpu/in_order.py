@@ -5,8 +5,6 @@ cycle of each operation. For a loop, `issued` starts as NEVER. On an out-of-orde
 describe an ideal dispatch order, which is a useful guide but not the cost.
 """
 
-import numpy as np
-
 from pocsnet.cpu.layout import (
     BEGINS_GROUP,
     CYCLE,
@@ -31,11 +29,11 @@ from pocsnet.cpu.layout import (
     Ints,
     Operations,
 )
-from pocsnet.cpu.pipes import at, claim_units, use_cycle
-from pocsnet.jit import inlined
+from pocsnet.cpu.pipes import at, claim_units, use_cycle, wide
+from pocsnet.jit import fused, inlined
 
 
-@inlined
+@fused
 def slot_cycle(ops: Operations, row: Ints, op: int) -> int:
     """The first cycle with room to issue. An operation wider than the core starts in any room."""
     width, micro_ops = ops.core[ISSUE_WIDTH], ops.table[at(op), MICRO_OPS]
@@ -46,13 +44,13 @@ def slot_cycle(ops: Operations, row: Ints, op: int) -> int:
 @inlined
 def input_cycle(ops: Operations, issued: Ints, op: int) -> int:
     """The first cycle in which the operands arrive in time."""
-    cycle = np.int64(ops.table[at(op), RELEASE])
+    cycle = wide(ops.table[at(op), RELEASE])
     for edge in range(ops.table[at(op), INPUT_START], ops.table[at(op), INPUT_STOP]):
         cycle = max(cycle, issued[at(ops.inputs[at(edge), PRODUCER])] + ops.inputs[at(edge), DELAY])
     return cycle
 
 
-@inlined
+@fused
 def write_back_cycle(ops: Operations, row: Ints, op: int) -> int:
     """The first cycle from which no result would overtake that of an earlier operation."""
     if ops.table[at(op), TRAITS] & WRITES_OUT_OF_ORDER:
@@ -91,7 +89,7 @@ def step(ops: Operations, row: Ints, issued: Ints, op: int) -> int:
     return cycle
 
 
-@inlined
+@fused
 def same_state(ops: Operations, row: Ints, other: Ints) -> bool:
     """Whether two rows treat all later operations alike, up to a shift in time."""
     times = ops.core[STATE_TIMES]

@@ -27,7 +27,7 @@ from pocsnet.cpu.layout import (
     Operations,
 )
 from pocsnet.errors import InputError
-from pocsnet.jit import kernel
+from pocsnet.jit import fused, numeric
 
 MOST_CACHED = 100_000  # instructions; about 35 MB
 _UNUSED_OPERANDS = [NO_UNIT, 0, 0] * MOST_OPERANDS
@@ -185,7 +185,7 @@ class _Encoder(dict[Instruction, bytes]):
 _encoder = lru_cache(maxsize=16)(_Encoder)
 
 
-@kernel
+@fused
 def _note_writes(registers: Ints, op: int, writers: Ints) -> None:
     for operand in range(MOST_OPERANDS):
         unit = registers[op, WRITES, operand, REGISTER]
@@ -195,7 +195,7 @@ def _note_writes(registers: Ints, op: int, writers: Ints) -> None:
         writers[unit, 1] = operand
 
 
-@kernel
+@numeric
 def _link(
     registers: Ints,
     block_start: Ints,

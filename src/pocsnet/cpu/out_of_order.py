@@ -6,8 +6,6 @@ until every earlier memory access has issued; loads wait for no store. Two order
 differ by a cycle or two here, through exactly such details, so none of them is left out.
 """
 
-import numpy as np
-
 from pocsnet.cpu.description import MOST_NAMES, MOST_OPERANDS
 from pocsnet.cpu.layout import (
     BEGINS_GROUP,
@@ -36,8 +34,8 @@ from pocsnet.cpu.layout import (
     Ints,
     Operations,
 )
-from pocsnet.cpu.pipes import at, claim_units, free_members, has_at_least
-from pocsnet.jit import inlined
+from pocsnet.cpu.pipes import at, claim_units, free_members, has_at_least, wide
+from pocsnet.jit import fused
 
 # A row of `flight` for each operation in the reorder buffer, at its sequence number modulo RING.
 RING = 1024
@@ -58,17 +56,17 @@ WAITING = 1 << 30
 NONE = -1
 
 
-@inlined
+@fused
 def _slot(sequence: int) -> int:
     return sequence & (RING - 1)
 
 
-@inlined
+@fused
 def _entries(ops: Operations, op: int) -> int:
     return min(max(ops.table[at(op), MICRO_OPS], 1), ops.core[WINDOW])
 
 
-@inlined
+@fused
 def _queues_have_room(ops: Operations, flight: Ints, op: int) -> bool:
     room = True
     for queue in range(len(ops.core) - QUEUE_SIZES):
@@ -77,24 +75,24 @@ def _queues_have_room(ops: Operations, flight: Ints, op: int) -> bool:
     return room
 
 
-@inlined
+@fused
 def _count_in_queues(ops: Operations, flight: Ints, op: int, change: int) -> None:
     for queue in range(len(ops.core) - QUEUE_SIZES):
         flight[queue, QUEUED] += change * (ops.table[at(op), QUEUES] >> queue & 1)
 
 
-@inlined
+@fused
 def _units_are_free(ops: Operations, op: int, free: int) -> bool:
     for use in range(ops.table[at(op), USE_COUNT]):
         resource = ops.table[at(op), at(USES + 3 * use + RESOURCE)]
         members = ops.resources[at(resource), MEMBERS] or 1 << resource
-        needed = np.int64(ops.table[at(op), at(USES + 3 * use + NEEDED)])
+        needed = wide(ops.table[at(op), at(USES + 3 * use + NEEDED)])
         if not has_at_least(members & free, needed):
             return False
     return True
 
 
-@inlined
+@fused
 def _unblock(flight: Ints, sequence: int, ready: int, candidates: int) -> int:
     slot = _slot(sequence)
     flight[slot, READY] = max(flight[slot, READY], ready)
@@ -103,48 +101,48 @@ def _unblock(flight: Ints, sequence: int, ready: int, candidates: int) -> int:
     return candidates + (flight[slot, BLOCKERS] == 0)
 
 
-@inlined
+@fused
 def _issue(ops: Operations, row: Ints, flight: Ints, slot: int, cycle: int, candidates: int) -> int:
     """Issue an operation, and return the number of candidates with those that it unblocks."""
-    op = np.int64(flight[at(slot), OP])
+    op = wide(flight[at(slot), OP])
     flight[at(slot), ISSUE] = cycle
     claim_units(ops, row, op, cycle)
-    _count_in_queues(ops, flight, op, -1)
-    link = np.int64(flight[at(slot), FIRST_LINK])
+    _count_in_queues(ops, flight, op, wide(-1))
+    link = wide(flight[at(slot), FIRST_LINK])
     while link != NONE:
         consumer, number = link >> 3, link & (LINKS - 1)
         ready = cycle + flight[_slot(consumer), LINK_DELAY + number]
         candidates = _unblock(flight, consumer, ready, candidates)
-        link = np.int64(flight[_slot(consumer), NEXT_LINK + number])
+        link = wide(flight[_slot(consumer), NEXT_LINK + number])
     if flight[at(slot), NEXT_STORE] != NONE:
-        candidates = _unblock(flight, np.int64(flight[at(slot), NEXT_STORE]), cycle, candidates)
+        candidates = _unblock(flight, wide(flight[at(slot), NEXT_STORE]), cycle, candidates)
     return candidates
 
 
-@inlined
+@fused
 def _best_candidate(ops: Operations, flight: Ints, candidates: int, cycle: int, free: int) -> int:
     best, best_key = NONE, 1 << 62
     for index in range(candidates):
         sequence = flight[index, CANDIDATE]
-        slot = _slot(np.int64(sequence))
+        slot = _slot(wide(sequence))
         key = (flight[slot, RANK] << 32) + sequence
         if (flight[slot, READY] <= cycle) & (key < best_key) and _units_are_free(
-            ops, np.int64(flight[slot, OP]), free
+            ops, wide(flight[slot, OP]), free
         ):
             best, best_key = index, key
     return best
 
 
-@inlined
+@fused
 def _enter(
     ops: Operations, flight: Ints, latest: Ints, op: int, sequence: int, oldest: int
 ) -> None:
     """Put an operation in the reorder buffer, behind the producers of its inputs."""
     slot = _slot(sequence)
-    blockers, ready = 0, np.int64(ops.table[at(op), RELEASE])
+    blockers, ready = 0, wide(ops.table[at(op), RELEASE])
     first = ops.table[at(op), INPUT_START]
     for number in range(ops.table[at(op), INPUT_STOP] - first):
-        producer = np.int64(latest[at(ops.inputs[at(first + number), PRODUCER])])
+        producer = wide(latest[at(ops.inputs[at(first + number), PRODUCER])])
         delay = ops.inputs[at(first + number), DELAY]
         if producer < oldest:
             continue
@@ -169,10 +167,10 @@ def _enter(
     flight[slot, OP], flight[slot, BLOCKERS], flight[slot, READY] = op, blockers, ready
     flight[slot, RANK], flight[slot, ISSUE] = sequence, WAITING
     flight[slot, FIRST_LINK] = flight[slot, NEXT_STORE] = NONE
-    _count_in_queues(ops, flight, op, 1)
+    _count_in_queues(ops, flight, op, wide(1))
 
 
-@inlined
+@fused
 def run_out_of_order(
     ops: Operations,
     order: Ints,
@@ -190,11 +188,11 @@ def run_out_of_order(
     all_units = (1 << ops.core[UNIT_COUNT]) - 1
     for queue in range(MOST_NAMES):
         flight[queue, QUEUED] = 0
-    cycle = oldest = newest = position = candidates = entries = slots = 0
+    cycle = oldest = newest = position = candidates = entries = slots = wide(0)
     while oldest < total:
         stop = min(newest, oldest + (ops.core[RETIRE_WIDTH] or RING))
         while oldest < stop:
-            op = np.int64(flight[_slot(oldest), OP])
+            op = wide(flight[_slot(oldest), OP])
             if flight[_slot(oldest), ISSUE] + ops.table[at(op), LATENCY] >= cycle:
                 break
             entries -= _entries(ops, op)
@@ -207,13 +205,13 @@ def run_out_of_order(
             best = _best_candidate(ops, flight, candidates, cycle, free)
             if best == NONE:
                 break
-            slot = _slot(np.int64(flight[at(best), CANDIDATE]))
+            slot = _slot(wide(flight[at(best), CANDIDATE]))
             flight[at(best), CANDIDATE] = flight[at(candidates - 1), CANDIDATE]
             candidates = _issue(ops, row, flight, slot, cycle, candidates - 1)
 
         slots = max(slots - width, 0)
         while newest < total and slots < width:
-            op = np.int64(order[at(position)])
+            op = wide(order[at(position)])
             micro_ops, traits = ops.table[at(op), MICRO_OPS], ops.table[at(op), TRAITS]
             if (
                 (slots > 0 and (slots + micro_ops > width or traits & BEGINS_GROUP))

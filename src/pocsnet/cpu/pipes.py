@@ -6,8 +6,11 @@ is two masks in the state row: the members that had their turn, and those that s
 because they were taken twice.
 """
 
+from collections.abc import Callable
+from typing import cast
+
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from pocsnet.cpu.layout import (
     CYCLES,
@@ -23,12 +26,16 @@ from pocsnet.cpu.layout import (
     Ints,
     Operations,
 )
-from pocsnet.jit import inlined
+from pocsnet.jit import fused
 
 at = np.uint32  # an unsigned index spares Numba's check for negative ones
+_OnInteger = Callable[[int], int]
+wide = cast(_OnInteger, np.int64)  # with one type for all integers, each helper compiles once
+leading_zeros = cast(_OnInteger, numbers.leading_zeros)
+trailing_zeros = cast(_OnInteger, numbers.trailing_zeros)
 
 
-@inlined
+@fused
 def free_members(resources: Ints, row: Ints, members: int, cycle: int) -> int:
     """The mask of those `members` that have a free pipe in `cycle`."""
     free = 0
@@ -39,27 +46,27 @@ def free_members(resources: Ints, row: Ints, members: int, cycle: int) -> int:
     return free
 
 
-@inlined
+@fused
 def has_at_least(mask: int, count: int) -> bool:
     for _ in range(count - 1):
         mask &= mask - 1
     return mask != 0
 
 
-@inlined
+@fused
 def use_cycle(ops: Operations, row: Ints, op: int, use: int, cycle: int) -> int:
     """The first cycle from `cycle` on in which the operation's `use`-th unit can serve it."""
     resource = at(ops.table[at(op), at(USES + 3 * use + RESOURCE)])
-    members = np.int64(ops.resources[resource, MEMBERS])
+    members = wide(ops.resources[resource, MEMBERS])
     if not members:
         return max(cycle, row[at(ops.resources[resource, PLACE])])
-    needed = np.int64(ops.table[at(op), at(USES + 3 * use + NEEDED)])
+    needed = wide(ops.table[at(op), at(USES + 3 * use + NEEDED)])
     while not has_at_least(free_members(ops.resources, row, members, cycle), needed):
         cycle += 1
     return cycle
 
 
-@inlined
+@fused
 def _whose_turn(row: Ints, place: int, members: int, free: int) -> int:
     if not free & ~row[at(place)]:
         row[at(place)] = row[at(place + 1)] if free & ~row[at(place + 1)] else 0
@@ -69,7 +76,7 @@ def _whose_turn(row: Ints, place: int, members: int, free: int) -> int:
     return unit
 
 
-@inlined
+@fused
 def _pass_turn(row: Ints, place: int, members: int, unit: int) -> None:
     had = row[at(place)]
     if 1 << unit > members & ~had:
@@ -81,33 +88,31 @@ def _pass_turn(row: Ints, place: int, members: int, unit: int) -> None:
         row[at(place)] = had | 1 << unit
 
 
-@inlined
+@fused
 def _hold(ops: Operations, row: Ints, unit: int, cycle: int, until: int) -> None:
     resources = ops.resources
-    first = pipe = np.int64(resources[at(unit), PLACE])
+    first = pipe = wide(resources[at(unit), PLACE])
     last = first + resources[at(unit), PIPES] - 1
     while pipe < last and row[at(pipe + 1)] < until:
         row[at(pipe)] = row[at(pipe + 1)]
         pipe += 1
     row[at(pipe)] = until
-    holders = np.int64(resources[at(unit), HOLDERS])
+    holders = wide(resources[at(unit), HOLDERS])
     while holders and row[at(first)] > cycle:
         group = at(ops.core[UNIT_COUNT] + trailing_zeros(holders))
-        _pass_turn(
-            row, np.int64(resources[group, PLACE]), np.int64(resources[group, MEMBERS]), unit
-        )
+        _pass_turn(row, wide(resources[group, PLACE]), wide(resources[group, MEMBERS]), unit)
         holders &= holders - 1
 
 
-@inlined
+@fused
 def claim_units(ops: Operations, row: Ints, op: int, cycle: int) -> None:
     """Take the units of an operation that issues in `cycle`."""
     for use in range(ops.table[at(op), USE_COUNT]):
-        unit = np.int64(ops.table[at(op), at(USES + 3 * use + RESOURCE)])
-        members = np.int64(ops.resources[at(unit), MEMBERS])
+        unit = wide(ops.table[at(op), at(USES + 3 * use + RESOURCE)])
+        members = wide(ops.resources[at(unit), MEMBERS])
         if members:
             free = free_members(ops.resources, row, members, cycle)
             if not free:  # its own narrower uses took them all
                 continue
-            unit = _whose_turn(row, np.int64(ops.resources[at(unit), PLACE]), members, free)
+            unit = _whose_turn(row, wide(ops.resources[at(unit), PLACE]), members, free)
         _hold(ops, row, unit, cycle, cycle + ops.table[at(op), at(USES + 3 * use + CYCLES)])

@@ -166,17 +166,15 @@ def _machine(file: _Value, base: Cpu) -> Cpu:
     def added(key: str) -> Iterator[tuple[str, _Value]]:
         return iter(file.get(key, {}).entries().items())
 
-    units = dict(base.units) | {
-        name: count.integer(1, MOST_WIDTH) for name, count in added("units")
-    }
+    units = dict(base.units) | {name: n.integer(1, MOST_WIDTH) for name, n in added("units")}
     groups = dict(base.groups) | {name: _units(names, units) for name, names in added("groups")}
     queues = dict(base.queues) | {name: _queue(queue, units) for name, queue in added("queues")}
     paths = dict(base.forwarding) | {name: _forwarding(path) for name, path in added("forwarding")}
     networks = {network for path in paths.values() for network in path.networks}
-    counted = {"units": units, "groups": groups, "queues": queues, "bypass networks": networks}
-    for what, names in counted.items():
-        if len(names) > MOST_NAMES:
-            file.refuse(f"{len(names)} {what}; the most is {MOST_NAMES}")
+    counts = len(units), len(groups), len(queues), len(networks)
+    for what, count in zip(("units", "groups", "queues", "bypass networks"), counts, strict=True):
+        if count > MOST_NAMES:
+            file.refuse(f"{count} {what}; the most is {MOST_NAMES}")
     if both := units.keys() & groups.keys():
         file.refuse(f"{min(both)!r} names both a unit and a group")
     if UNTRACKED in paths:

@@ -11,8 +11,8 @@ from pocsnet.cpu.in_order import same_state, step
 from pocsnet.cpu.layout import CYCLE, FINISH, NEVER, STATE_SIZE, WINDOW, Ints, Operations
 from pocsnet.cpu.operations import time_blocks
 from pocsnet.cpu.out_of_order import FLIGHT_WIDTH, RING, run_out_of_order
-from pocsnet.cpu.pipes import at
-from pocsnet.jit import inlined, kernel
+from pocsnet.cpu.pipes import at, wide
+from pocsnet.jit import fused, numeric
 
 LOOP_ITERATIONS = 100  # a self-loop costs its total for this many, divided by this
 
@@ -34,7 +34,7 @@ def scratch_for(ops: Operations) -> Scratch:
     return Scratch(row, issued, earlier_row, earlier_issued, flight)
 
 
-@inlined
+@fused
 def _repeats_earlier_pass(ops: Operations, order: Ints, scratch: Scratch) -> bool:
     shift = scratch.row[CYCLE] - scratch.earlier_row[CYCLE]
     differences = 0
@@ -43,14 +43,14 @@ def _repeats_earlier_pass(ops: Operations, order: Ints, scratch: Scratch) -> boo
     return differences == 0 and same_state(ops, scratch.row, scratch.earlier_row)
 
 
-@inlined
+@fused
 def _run_in_order(ops: Operations, order: Ints, iterations: int, scratch: Scratch) -> int:
     """Once a pass ends as an earlier one did, skip whole periods (Brent's cycle detection)."""
     row, issued = scratch.row, scratch.issued
     done = noted = skipped = 0
     while done < iterations:
         for op in order:
-            step(ops, row, issued, np.int64(op))
+            step(ops, row, issued, wide(op))
         done += 1
         if done == iterations or skipped:
             continue
@@ -67,7 +67,7 @@ def _run_in_order(ops: Operations, order: Ints, iterations: int, scratch: Scratc
     return row[FINISH] + skipped
 
 
-@kernel
+@numeric
 def cycles(ops: Operations, order: Ints, iterations: int, scratch: Scratch) -> int:
     """Total cycles of `iterations` passes over the operations in `order`, a valid order of a block.
 

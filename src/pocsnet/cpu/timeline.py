@@ -13,9 +13,9 @@ from pocsnet.cpu.description import Cpu
 from pocsnet.cpu.in_order import input_cycle, slot_cycle, step, write_back_cycle
 from pocsnet.cpu.layout import DELAY, INPUT_START, INPUT_STOP, PRODUCER, TRAITS, Ints, Operations
 from pocsnet.cpu.operations import resource_names, time_blocks
-from pocsnet.cpu.pipes import use_cycle
+from pocsnet.cpu.pipes import use_cycle, wide
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
-from pocsnet.jit import numeric
+from pocsnet.jit import fused, numeric
 
 SHOWN_PASS = 4  # of a loop: late enough for values from earlier iterations to matter
 
@@ -66,14 +66,14 @@ def timelines(
     return result
 
 
-@numeric
+@fused
 def _note(trace: Ints, op: int, stall: int, cause: int, other: int) -> None:
     """Keep the cause of the longest wait."""
     if stall > trace[op, 0]:
         trace[op, 0], trace[op, 1], trace[op, 2] = stall, cause, other
 
 
-@numeric
+@fused
 def _last_producer(ops: Operations, issued: Ints, op: int) -> int:
     producer, latest = 0, -1
     for edge in range(ops.table[op, INPUT_START], ops.table[op, INPUT_STOP]):
@@ -90,12 +90,12 @@ def _trace_in_order(ops: Operations, starts: Ints, scratch: Scratch, trace: Ints
         for index in range(len(row)):
             row[index] = 0
         writer = 0
-        for op in range(np.int64(starts[block]), np.int64(starts[block + 1])):
+        for op in range(wide(starts[block]), wide(starts[block + 1])):
             due = slot_cycle(ops, row, op)
             wait = input_cycle(ops, issued, op) - due
             _note(trace, op, wait, Cause.OPERAND.value, _last_producer(ops, issued, op))
             for use in range(ops.table[op, layout.USE_COUNT]):
-                unit = np.int64(ops.table[op, layout.USES + 3 * use + layout.RESOURCE])
+                unit = wide(ops.table[op, layout.USES + 3 * use + layout.RESOURCE])
                 _note(trace, op, use_cycle(ops, row, op, use, due) - due, Cause.UNIT.value, unit)
             _note(trace, op, write_back_cycle(ops, row, op) - due, Cause.WRITE_BACK.value, writer)
             step(ops, row, issued, op)
@@ -110,16 +110,16 @@ def _trace_out_of_order(
     """The wait from dispatch to issue is put down to whatever ended it."""
     issued, dispatched = scratch.issued, scratch.earlier_issued
     for block in range(len(starts) - 1):
-        cycles(ops, numbers[starts[block] : starts[block + 1]], np.int64(1), scratch)
+        cycles(ops, numbers[starts[block] : starts[block + 1]], wide(1), scratch)
         access = -1  # the latest to issue so far
-        for op in range(np.int64(starts[block]), np.int64(starts[block + 1])):
+        for op in range(wide(starts[block]), wide(starts[block + 1])):
             wait, traits = issued[op] - dispatched[op] - 1, ops.table[op, TRAITS]
             if input_cycle(ops, issued, op) == issued[op]:
                 _note(trace, op, wait, Cause.OPERAND.value, _last_producer(ops, issued, op))
             elif traits & layout.STORES and access >= 0 and issued[access] == issued[op]:
                 _note(trace, op, wait, Cause.STORE_ORDER.value, access)
             elif ops.table[op, layout.USE_COUNT]:
-                unit = np.int64(ops.table[op, layout.USES + layout.RESOURCE])
+                unit = wide(ops.table[op, layout.USES + layout.RESOURCE])
                 _note(trace, op, wait, Cause.UNIT.value, unit)
             if traits & (layout.LOADS | layout.STORES) and (
                 access < 0 or issued[op] >= issued[access]

@@ -25,6 +25,15 @@ class Operand(NamedTuple):
     slot: str
 
 
+class _Variant(NamedTuple):
+    text: str
+    slots: tuple[Slots, Slots]  # read, then written
+
+    @property
+    def units(self) -> set[int]:
+        return {unit for side in self.slots for unit in side.values()}
+
+
 class Helpers(NamedTuple):
     """Plain instructions to measure others against, for each register file."""
 
@@ -65,15 +74,17 @@ class Prober:
         self.helpers = HELPERS[mca.isa]
         self.sources = [Operand(f, slot) for f in entries for slot in self._slots(samples[f])[0]]
         self.results = [Operand(f, slot) for f in entries for slot in self._slots(samples[f])[1]]
-        self._pools: dict[tuple[str, int], list[tuple[str, Slots, Slots]]] = {}
+        self._pools: dict[tuple[str, int], list[_Variant]] = {}
 
     def _slots(self, instruction: Instruction) -> tuple[Slots, Slots]:
         return slots_of(instruction, self.flags)
 
-    def _pool(self, form: str, steps: int) -> list[tuple[str, Slots, Slots]]:
+    def _pool(self, form: str, steps: int) -> list[_Variant]:
         if (form, steps) not in self._pools:
             self._pools[form, steps] = [
-                ("nop" if form == "nop" else spelling(found, self.mca.isa), *self._slots(found))
+                _Variant(
+                    "nop" if form == "nop" else spelling(found, self.mca.isa), self._slots(found)
+                )
                 for found in variants(self.samples[form], self.mca.isa, steps)
             ]
         return self._pools[form, steps]
@@ -89,19 +100,19 @@ class Prober:
 
         Side `vary` of each pair gets its registers changed to fit the other.
         """
-        by_unit: dict[Operand, dict[int, list[tuple[str, Slots, Slots]]]] = {}
+        by_unit: dict[Operand, dict[int, list[_Variant]]] = {}
         regions = {}
         for pair in pairs:
             varied, fixed = pair[vary], self._pool(pair[1 - vary].form, 0)[0]
             if varied not in by_unit:
                 by_unit[varied] = defaultdict(list)
                 for option in self._pool(varied.form, walk):
-                    by_unit[varied][option[2 - vary].get(varied.slot, -1)].append(option)
-            unit = fixed[1 + vary][pair[1 - vary].slot]
+                    by_unit[varied][option.slots[1 - vary].get(varied.slot, -1)].append(option)
+            unit = fixed.slots[vary][pair[1 - vary].slot]
             for option in by_unit[varied].get(unit, ()):
                 producer, consumer = (fixed, option) if vary else (option, fixed)
-                if set(producer[2].values()) & set(consumer[1].values()) == {unit}:
-                    regions[pair] = [Line(producer[0], latency), Line(consumer[0], LONG)]
+                if set(producer.slots[1].values()) & set(consumer.slots[0].values()) == {unit}:
+                    regions[pair] = [Line(producer.text, latency), Line(consumer.text, LONG)]
                     break
         cycles = self.mca.timelines(list(regions.values()))
         return {pair: at[1] - at[0] for pair, at in zip(regions, cycles, strict=True) if at}
@@ -193,7 +204,7 @@ class Prober:
 
     def first_writes(self) -> dict[str, int]:
         """On an in-order core: for the forms that write back in order, their earliest latency."""
-        regions = [[Line("nop", LONG), Line(self._pool(form, 0)[0][0])] for form in self.entries]
+        regions = [[Line("nop", LONG), Line(self._pool(form, 0)[0].text)] for form in self.entries]
         return {
             form: min(LONG - at[1], entry.latency)
             for (form, entry), at in zip(
@@ -210,12 +221,11 @@ class Prober:
         for filler in ("nop", *self.helpers.producers[:3]):
             regions = []
             for form, trait in suspects:
-                text, reads, writes = self._pool(form, 0)[0]
-                taken = {*reads.values(), *writes.values()}
+                own = self._pool(form, 0)[0]
                 pool = self._pool(filler, 0 if filler == "nop" else _WALK)
-                other = min(pool, key=lambda o: len(taken & {*o[1].values(), *o[2].values()}))[0]
-                first, second = (other, text) if trait == Trait.BEGINS_GROUP else (text, other)
-                regions.append([Line(first), Line(second, LONG)])
+                other = next((one for one in pool if not one.units & own.units), pool[0])
+                first, second = (other, own) if trait == Trait.BEGINS_GROUP else (own, other)
+                regions.append([Line(first.text), Line(second.text, LONG)])
             suspects = [
                 (form, trait)
                 for (form, trait), at in zip(suspects, self.mca.timelines(regions), strict=True)
