@@ -2,7 +2,6 @@
 that tries to be good. `python tests/shuffling.py ARGS` is `pocsnet ARGS` with this scheduler."""
 
 import random
-from types import SimpleNamespace
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.cohesion import block_graph
@@ -52,12 +51,11 @@ def shuffled(program, seed, **rules):
 
 
 def order_blocks(graphs, cpu, *, seed, **_):
+    from pocsnet.ordering import Outcome
+
     rng = random.Random(seed)
     orders = [random_order(graph, rng) for graph in graphs]
-    return [
-        SimpleNamespace(order=order, before=1, after=order == sorted(order), bound=0, untimed=0)
-        for order in orders
-    ]
+    return [Outcome(tuple(order), 1, float(order == sorted(order)), 0, 0) for order in orders]
 
 
 if __name__ == "__main__":

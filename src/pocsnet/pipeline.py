@@ -60,12 +60,16 @@ def schedule_program(
     options: Options,
     threads: int = 1,
     advance: Callable[[float], None] = lambda share: None,
+    only: range | None = None,
 ) -> Scheduled:
-    """Reorder each block that gets faster for it; `advance` is told each share that is done."""
+    """Reorder each block, or `only` those with these numbers, if that makes it faster.
+
+    `advance` is told each share of the work that is done.
+    """
     results: dict[int, BlockResult] = {}
     renamer = Renamer(program, cpu, options) if options.rename else None
     order = partial(_order_batch, program, cpu, options, renamer)
-    batches = list(_batches(program, options.functions))
+    batches = [only] if only else list(_batches(program, options.functions))
     with ThreadPoolExecutor(threads) as pool:
         for batch in pool.map(order, batches) if threads > 1 else map(order, batches):
             results |= batch
@@ -109,7 +113,7 @@ def _order_batch(
     results = {}
     for number, graph, starts, outcome in zip(numbers, graphs, job_starts, outcomes, strict=True):
         order: Sequence[int] = range(starts[-1])
-        if outcome.after < outcome.before:
+        if outcome.is_faster:
             verdict = Verdict.CHANGED
             order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
         elif _is_chain(graph):

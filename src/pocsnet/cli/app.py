@@ -2,10 +2,11 @@
 
 import typer
 
-from pocsnet.cli import dataset
+from pocsnet.cli import cpus, dataset
 from pocsnet.cli.cc import cc
 from pocsnet.cli.check import check
 from pocsnet.cli.evaluate import evaluate
+from pocsnet.cli.explain import explain
 from pocsnet.cli.reproduce import reproduce
 from pocsnet.cli.schedule import schedule
 from pocsnet.cli.train import train
@@ -20,7 +21,9 @@ app = typer.Typer(
 )
 app.command()(schedule)
 app.command()(check)
+app.command()(explain)
 app.command()(cc)
+app.add_typer(cpus.app, name="cpus")
 app.add_typer(dataset.app, name="dataset")
 app.command()(train)
 app.command()(evaluate)
