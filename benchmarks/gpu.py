@@ -1,7 +1,7 @@
 """Time the layers on a GPU, forward plus backward in float32, beside their peers.
 
     python benchmarks/gpu.py                  # everything; `pip install qpth` first
-    python benchmarks/gpu.py kl-32 converged  # some cases
+    python benchmarks/gpu.py kl-32 polytopes  # some cases
 
 Each case prepares in a process of its own, all at once, because compiling the reference is slow.
 Then they are timed one at a time, and each result is printed as a line of JSON when it is ready.
@@ -34,21 +34,20 @@ Step = Callable[[], Any]
 Case = Iterator[dict[str, Any] | None]  # yields None once it is prepared, and then its results
 
 
-def milliseconds(step: Step, seconds: float = 0.15) -> float:
-    """Wall time per step, as the median over bursts that each end with a wait for the device."""
+def timed(step: Step, count: int = 1) -> tuple[float, Any]:
+    """Wall milliseconds per step, until the device is idle again; and the last step's result."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        result = step()
+    torch.cuda.synchronize()
+    return 1e3 * (time.perf_counter() - start) / count, result
 
-    def burst(count: int) -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
 
-    once = burst(1)
-    if once > 1:
-        return 1e3 * once
-    return 1e3 * statistics.median(burst(math.ceil(seconds / 5 / once)) for _ in range(5))
+def milliseconds(step: Step) -> float:
+    """The median of five bursts of about 20 ms."""
+    count = math.ceil(20 / timed(step)[0])
+    return statistics.median(timed(step, count)[0] for _ in range(5))
 
 
 def captured(step: Step) -> Step:
@@ -71,7 +70,8 @@ def step_of(layer: Layer, x: Tensor, weights: Tensor) -> Step:
 def errors(found: tuple[Tensor, Tensor], exact: tuple[Tensor, Tensor]) -> dict[str, float]:
     """Relative errors of the whole batch, and how many samples' gradients are off."""
     value, grad = (
-        (mine[: len(true)] - true).flatten(1) for mine, true in zip(found, exact, strict=True)
+        (mine[: len(true)].to(true) - true).flatten(1)
+        for mine, true in zip(found, exact, strict=True)
     )
     typical = exact[1].norm() / math.sqrt(len(grad))
     return {
@@ -96,14 +96,13 @@ def random_polytopes(batch: int, m: int, d: int) -> tuple[Tensor, Tensor]:
     return A.to(DEVICE), b.to(DEVICE)
 
 
-def _compare_sweeps(
-    fused: Layer, plain: Callable[..., Tensor], finish: Layer, x: Tensor, unrolled: int
-) -> Case:
-    """`plain(x, iterations)` is the reference. It is compiled `unrolled` sweeps at a time."""
-    compiled = torch.compile(partial(plain, iterations=unrolled), fullgraph=True, dynamic=False)
+def _compare_sweeps(fused: Layer, plain: Callable[..., Tensor], finish: Layer, x: Tensor) -> Case:
+    """`plain(x, iterations)` is the reference. One sweep of it is compiled, and then repeated,
+    because all of them at once take minutes. In a CUDA graph the repeats cost no host time."""
+    compiled = torch.compile(partial(plain, iterations=1), fullgraph=True, dynamic=False)
 
     def chained(point: Tensor) -> Tensor:
-        for _ in range(SWEEPS // unrolled):
+        for _ in range(SWEEPS):
             point = compiled(point)
         return finish(point)
 
@@ -142,7 +141,6 @@ def order_sweeps(kind: str, n: int) -> Case:
         partial(reference.kl_sweeps if kl else reference.euclidean_sweeps, order=order),
         torch.exp if kl else lambda plan: plan,
         torch.randn(batch, n, n, device=DEVICE),
-        unrolled=SWEEPS if precedes is None else 1,
     )
 
 
@@ -153,7 +151,6 @@ def polytope_sweeps(m: int, d: int) -> Case:
         partial(reference.epocs_sweeps, A=A, b=b, lower=-infinity, upper=infinity, equalities=0),
         lambda point: point,
         torch.randn(len(A), d, device=DEVICE),
-        unrolled=1,
     )
 
 
@@ -172,47 +169,53 @@ def _order_as_program(precedes: Tensor) -> tuple[Tensor, ...]:
     return G, h, E, torch.ones(len(E))
 
 
-def _converged_problem(shape: tuple[int, ...], batch: int) -> tuple[Layer, Callable[[], Any], int]:
-    """Our layer, how to state the same problem for qpth, and the number of variables."""
-    if len(shape) == 2:
-        A, b = random_polytopes(batch, *shape)
-        return partial(epocs, A=A, b=b), lambda: (A, b, torch.empty(0), torch.empty(0)), shape[1]
-    n, precedes = shape[0], random_orders(batch, shape[0])
-
-    def layer(x: Tensor) -> Tensor:
-        return popocs(x.view(-1, n, n), precedes, geometry="euclidean", windows=False).flatten(1)
-
-    return layer, partial(_order_as_program, precedes), n * n
+def _order_layer(x: Tensor, precedes: Tensor) -> Tensor:
+    scores = x.view(precedes.shape)
+    return popocs(scores, precedes, geometry="euclidean", windows=False).flatten(1)
 
 
 def _against_qpth(shape: tuple[int, ...], batch: int) -> dict[str, Any]:
+    """`shape` is (jobs,) or (rows, variables). Errors are against the CPU's solver in float64."""
     from qpth.qp import QPFunction
 
-    layer, program, d = _converged_problem(shape, batch)
+    if len(shape) == 1:
+        layer, operands, d = _order_layer, [random_orders(batch, *shape)], shape[0] ** 2
+    else:
+        layer, operands, d = epocs, random_polytopes(batch, *shape), shape[1]
     x, weights = torch.randn(2, batch, d, device=DEVICE)
+    few = [each[:CHECKED].cpu() for each in operands]
+    exact = step_of(
+        lambda point: layer(point, *few), *(each[:CHECKED].cpu().double() for each in (x, weights))
+    )()
     with torch.device(DEVICE):
-        Q, rows = torch.eye(d), program()
+        Q, none = torch.eye(d), torch.empty(0)
+        rows = _order_as_program(*operands) if len(shape) == 1 else (*operands, none, none)
     solve = QPFunction(verbose=-1, check_Q_spd=False)
-    ours = step_of(layer, x, weights)
-    theirs = step_of(lambda point: solve(Q, -point, *rows), x, weights)
-    agreement = errors(theirs(), ours())
-    times = {"fused": milliseconds(ours), "qpth": milliseconds(theirs)}
-    gain = times["qpth"] / times["fused"]
-    return {"batch": batch, "ms": times, "over_qpth": gain, "qpth_differs": agreement}
+    steps = {
+        "fused": step_of(lambda point: layer(point, *operands), x, weights),
+        "qpth": step_of(lambda point: solve(Q, -point, *rows), x, weights),
+    }
+    times, wrong = {}, {}
+    for name, step in steps.items():
+        once, found = timed(step)
+        times[name] = once if once > 500 else milliseconds(step)
+        wrong[name] = errors(found, exact)
+    return {
+        "batch": batch,
+        "ms": times,
+        "over_qpth": times["qpth"] / times["fused"],
+        "errors": wrong,
+    }
 
 
-def converged() -> Case:
-    shapes = {"order5": (5,), "poly50": (25, 50), "poly200": (100, 200)}
-    shapes |= {"order16": (16,), "order32": (32,)}
-    for shape in shapes.values():
-        layer, _, d = _converged_problem(shape, 2)
-        step_of(layer, *torch.randn(2, 2, d, device=DEVICE))()
-    _against_qpth(shapes["order5"], 2)
+def converged(*shapes: tuple[int, ...]) -> Case:
+    for shape in shapes:
+        _against_qpth(shape, 2)
     yield None
-    for name, shape in shapes.items():
+    for shape in shapes:
         for batch in (1024, 512, 256):
             try:
-                yield {"shape": name, **_against_qpth(shape, batch)}
+                yield {"shape": shape, **_against_qpth(shape, batch)}
                 break
             except torch.OutOfMemoryError:
                 continue
@@ -249,24 +252,27 @@ def _training_step(network: Any, batch: int, n: int, project: Callable[..., Tens
 
 def training() -> Case:
     """The layer's share of a step: what the step saves if its scores skip the layer."""
+    import onnx
+
+    from pocsnet.model.inference import SETTINGS_KEY, SHIPPED
     from pocsnet.training.network import Network
     from pocsnet.training.recipe import Architecture
 
-    network = Network(Architecture()).to(DEVICE)
+    about = {entry.key: entry.value for entry in onnx.load(SHIPPED / "default.onnx").metadata_props}
+    network = Network(Architecture(**json.loads(about[SETTINGS_KEY]))).to(DEVICE)
     steps = {
         (jobs // n, n): [
             _training_step(network, jobs // n, n, project)
             for project in (popocs, lambda scores, *_, **__: scores)
         ]
-        for jobs in (2048, 32768)
-        for n in (16, 48, 128)
+        for jobs, n in [(2048, 16), (2048, 128), *((32768, n) for n in (16, 48, 128, 256))]
     }
     for pair in steps.values():
         for step in pair:
             step()
     yield None
     for (batch, n), pair in steps.items():
-        rounds = [[milliseconds(step, 0.05) for step in pair] for _ in range(3)]
+        rounds = [[timed(step)[0] for step in pair] for _ in range(31)]
         whole, rest = map(statistics.median, zip(*rounds, strict=True))
         yield {"batch": batch, "n": n, "ms": whole, "layer_share": 1 - rest / whole}
 
@@ -280,7 +286,10 @@ CASES: dict[str, Callable[[], Case]] = {
     "kl-21": partial(order_sweeps, "kl", 21),
     "epocs-25x50": partial(polytope_sweeps, 25, 50),
     "training": training,
-    "converged": converged,  # last, since qpth needs the memory that the others hold
+    # Last, since qpth needs the memory that the others hold.
+    "polytopes": partial(converged, (25, 50), (100, 200)),
+    "orders": partial(converged, (5,), (16,)),
+    "order32": partial(converged, (32,)),
 }
 
 

@@ -1,10 +1,10 @@
 """Run the public functions on the Triton backend: on a GPU if there is one, else interpreted."""
 
 import os
+import warnings
 from contextlib import contextmanager
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 
@@ -34,8 +34,9 @@ def random_polytope(batch, m, d):
 
 @contextmanager
 def kernels():
-    # The interpreter computes with NumPy, which warns of the infinities that masks make.
-    with mock.patch.object(ops, "backend_for", lambda _: gpu), np.errstate(all="ignore"):
+    # The interpreter computes with NumPy, which warns of the infinities and NaN that are masked.
+    quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+    with mock.patch.object(ops, "backend_for", lambda _: gpu), quiet:
         yield
 
 
@@ -76,4 +77,8 @@ def assert_agrees(layer, operands, statuses=None, tolerance=1e-4, **options):
         got, wanted = (each.double().clamp(min=-1e30) for each in (found[name], wanted))
         assert torch.equal(got.isnan(), wanted.isnan()), name
         size = wanted.masked_fill(wanted == -1e30, 0).nan_to_num().norm()
-        assert (got - wanted).nan_to_num().norm() <= tolerance * max(size, 0.1), name
+        # A residual is a difference of numbers as large as the value.
+        least = (
+            1 + 1e-3 * expected["value"].nan_to_num().relu().norm() if name == "residual" else 0.1
+        )
+        assert (got - wanted).nan_to_num().norm() <= tolerance * max(size, least), name

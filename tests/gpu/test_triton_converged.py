@@ -2,7 +2,14 @@ import math
 
 import pytest
 import torch
-from gpu.checks import assert_agrees, on_gpu, random_order, random_polytope
+from gpu.checks import (
+    assert_agrees,
+    on_gpu,
+    random_order,
+    random_polytope,
+    run_expected,
+    run_kernels,
+)
 
 from pocsnet.layers import epocs, popocs, sinkhorn
 from pocsnet.layers.gpu import order, polytope
@@ -42,6 +49,23 @@ def test_log_probabilities_are_the_cpus():
 
 def test_large_scores_are_reached_in_stages():
     assert_agrees(sinkhorn, {"scores": 1000 * torch.randn(1, 3, 3)}, geometry="euclidean")
+
+
+@geometries
+@pytest.mark.parametrize("n", [1, 6])
+def test_a_total_order_gives_its_permutation_without_windows(geometry, n):
+    place = torch.randperm(n)
+    operands = {"scores": torch.randn(1, n, n), "precedes": place[:, None] < place}
+    found = run_kernels(popocs, operands, geometry=geometry, windows=False)
+    torch.testing.assert_close(found["value"][0], torch.eye(n)[:, place])
+    torch.testing.assert_close(found["scores"], torch.zeros(1, n, n))
+
+
+@pytest.mark.parametrize("options", [{}, {"geometry": "euclidean"}, {"iterations": 3}])
+def test_the_least_float_serves_as_a_mask(options):
+    scores = torch.randn(1, 4, 4)
+    scores[0, 0, 1] = scores[0, 2, 2] = torch.finfo(torch.float32).min
+    assert_agrees(sinkhorn, {"scores": scores}, **options)
 
 
 def test_two_jobs_with_one_position_between_them_are_infeasible():
@@ -103,6 +127,17 @@ def test_awkward_rows_get_the_right_value_and_least_norm_gradients(spoil):
     x, A, b, inside = random_polytope(2, 6, 7)
     spoil(x, A, b, inside)
     assert_agrees(epocs, {"x": x + 2 * A[:, 0], "A": A, "b": b})
+
+
+def test_an_equality_as_two_rows_that_differ_by_rounding_is_still_an_equality():
+    x, A, _, inside = random_polytope(4, 2, 9)
+    b = (A @ inside[..., None])[..., 0]
+    found = run_kernels(
+        epocs, {"x": x, "A": torch.cat([A, -3 * A], 1), "b": torch.cat([b, -3 * b], 1)}
+    )
+    expected = run_expected(epocs, {"x": x, "A_eq": A, "b_eq": b})
+    for name in ("value", "x"):
+        torch.testing.assert_close(found[name].double(), expected[name], atol=1e-4, rtol=0)
 
 
 def test_infeasible_and_nan_samples_leave_the_others_right():

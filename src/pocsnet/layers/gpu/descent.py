@@ -29,6 +29,9 @@ class Problem(NamedTuple):
     signed: Tensor  # the multipliers that cannot be negative
     box: tuple[Tensor, Tensor] | None  # the link clamps to this, or else is exp
     infeasible: Callable[[Tensor, Tensor], Tensor]  # whether these multipliers and errors prove it
+    # An error this small beside the point is as good as none. Chasing it between two rows that
+    # differ only by rounding would lead far along the thin wedge that they make.
+    rounding: float = 0.0
 
     def link(self, z: Tensor) -> Tensor:
         return z.clamp(max=50).exp() if self.box is None else z.clamp(*self.box)
@@ -99,13 +102,15 @@ def descend(
     for _ in range(MAX_STEPS.value):
         slope = problem.slope(z)
         system = problem.constraints(slope)
-        errors = system.target - system.contract(problem.link(z))
+        point = problem.link(z)
+        errors = system.target - system.contract(point)
         floor = torch.where(problem.signed, -multipliers, -torch.inf)
         free = (floor < 0) | (errors > 0)
         errors = torch.where(free, errors, 0)
         error = torch.nn.functional.pad(errors, (0, 1)).abs().amax(1, keepdim=True)
-        infeasible = problem.infeasible(multipliers, errors) & (error > tolerance)
-        going = (error > tolerance) & ~infeasible
+        unmet = error > tolerance + problem.rounding * point.norm(dim=1, keepdim=True)
+        infeasible = problem.infeasible(multipliers, errors) & unmet
+        going = unmet & ~infeasible
         if not going.any():
             break
         ridge = damping * error.clamp(max=1) + 1e-16

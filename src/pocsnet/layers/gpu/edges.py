@@ -1,9 +1,13 @@
-"""The pass over the edges that both geometries share, a colour class at a time."""
+"""The pass over the edges that both geometries share, a colour class at a time.
+
+Callers pass vectors in and out through memory. A vector that comes straight from a tile's columns
+keeps the tile's layout, in which every warp would repeat the whole pass.
+"""
 
 import triton
 import triton.language as tl
 
-from pocsnet.layers.gpu.tiles import class_count, edges_of
+from pocsnet.layers.gpu.tiles import class_count, edges_of, positions
 from pocsnet.projection import edges
 
 LEAST_GIVE = tl.constexpr(edges.LEAST_GIVE)
@@ -11,14 +15,14 @@ LEAST_GIVE = tl.constexpr(edges.LEAST_GIVE)
 
 @triton.jit
 def _load_class(memo: tl.tensor, index: tl.tensor, N: tl.constexpr) -> tuple:
-    link = tl.load(edges_of(memo, N) + index * N + tl.arange(0, N)).to(tl.int32)
-    return tl.maximum(tl.abs(link) - 1, 0), tl.maximum(tl.minimum(link, 1), -1)
+    link = tl.load(edges_of(memo, N) + index * N + tl.arange(0, N))
+    partner = tl.maximum(tl.abs(link) - 1, 0.0).to(tl.int32)
+    return partner, tl.maximum(tl.minimum(link, 1.0), -1.0)
 
 
 @triton.jit
 def _shortfall(position: tl.tensor, partner: tl.tensor, side: tl.tensor) -> tl.tensor:
-    shortfall = 1 - side * (position - tl.gather(position, partner, 0))
-    return tl.where(side != 0, tl.maximum(shortfall, 0.0), 0.0)
+    return tl.maximum(tl.abs(side) - side * (position - tl.gather(position, partner, 0)), 0.0)
 
 
 @triton.jit
@@ -54,7 +58,6 @@ def push_apart_backward(
     N: tl.constexpr,
 ) -> tuple:
     """The gradients of `mean` and `give`. The steps are found again, with `steps` as scratch."""
-    tl.debug_barrier()
     push = push_apart(memo, mean, give, steps, N)
     tl.debug_barrier()
     grad_mean = tl.zeros_like(mean)
@@ -76,7 +79,8 @@ def push_apart_backward(
 
 
 @triton.jit
-def worst_shortfall(memo: tl.tensor, mean: tl.tensor, N: tl.constexpr) -> tl.tensor:
+def worst_shortfall(memo: tl.tensor, plan: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    mean = tl.sum(plan * positions(plan.dtype, N), 0)
     worst = tl.zeros_like(mean)
     count = class_count(memo)
     index = 0

@@ -13,22 +13,24 @@ from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
 from pocsnet.layers.gpu.edges import push_apart, push_apart_backward, worst_shortfall
 
 WORD = tl.constexpr(32)
+# The tape starts with float64 vectors, of which each sweep has its own means.
+GIVE, PUSH, MEANS = map(tl.constexpr, range(3))
 
 
 def tape_size(block: int, iterations: int) -> int:
-    return iterations * block * (2 + triton.cdiv(block, WORD.value))
+    return block * (4 + iterations * (2 + triton.cdiv(block, WORD.value)))
 
 
 @triton.jit
-def _means(memo: tl.tensor, sweep: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    return tiles.tape_of(memo, N).to(tl.pointer_type(tl.float64)) + sweep * N + tl.arange(0, N)
+def _vector(memo: tl.tensor, slot: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    return tiles.tape_of(memo, N).to(tl.pointer_type(tl.float64)) + slot * N + tl.arange(0, N)
 
 
 @triton.jit
 def _words(memo: tl.tensor, sweep: tl.tensor, iterations: tl.tensor, N: tl.constexpr) -> tl.tensor:
     """Where a sweep's clamp is kept, as [word, job]: bit k of word w is position k * words + w."""
     WORDS: tl.constexpr = (N + WORD - 1) // WORD
-    start = tiles.tape_of(memo, N).to(tl.pointer_type(tl.int32)) + (2 * iterations) * N
+    start = tiles.tape_of(memo, N).to(tl.pointer_type(tl.int32)) + 2 * (MEANS + iterations) * N
     return start + (sweep * WORDS + tl.arange(0, WORDS)[:, None]) * N + tl.arange(0, N)[None, :]
 
 
@@ -80,14 +82,16 @@ def forward(
     row_share, column_share, centre, give = _geometry(allowed, N)
     position = tiles.positions(tl.float64, N)
     plan = tl.where(allowed, tile, 0.0).to(tl.float64)
+    give = tiles.restage(give, _vector(memo, GIVE, N))
     sweep = 0
     while sweep < iterations:
         plan = tl.where(allowed, plan + (row_share * (1 - tl.sum(plan, 1)))[:, None], 0.0)
-        shift = column_share * (1 - tl.sum(plan, 0))
+        mass = tl.sum(plan, 0)
+        shift = column_share * (1 - mass)
         if ORDERED:
-            mean = tl.sum(plan * position, 0) + shift * centre / column_share
-            tl.store(_means(memo, sweep, N), mean)
-            push = push_apart(memo, mean, give, None, N)
+            mean = tl.sum(plan * position, 0) + (1 - mass) * centre
+            mean = tiles.restage(mean, _vector(memo, MEANS + sweep, N))
+            push = tiles.restage(push_apart(memo, mean, give, None, N), _vector(memo, PUSH, N))
             plan += push[None, :] * position
             shift -= push * centre
         plan += shift[None, :]
@@ -97,7 +101,7 @@ def forward(
         sweep += 1
     residual = tiles.marginal_error(plan, real)
     if ORDERED:
-        residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
+        residual = tl.maximum(residual, worst_shortfall(memo, plan, N))
     tiles.store_matrix(value, or_nan(plan.to(tile.dtype), status), n, N)
     report(info, status, or_nan(residual, status), iterations)
 
@@ -116,24 +120,22 @@ def backward(
     N: tl.constexpr,
 ) -> None:
     memo += sample_index() * memo_size
-    scratch += sample_index() * N * N
+    scratch, relay = tiles.scratch_of(scratch, N)
     grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch + tiles.square(N))
     dtype: tl.constexpr = grad.dtype
     allowed = tl.load(tiles.state_of(memo, N)) > -INF
-    row_share, column_share, centre, give = _geometry(allowed, N)
+    row_share, column_share, centre, _ = _geometry(allowed, N)
     position = tiles.positions(dtype, N)
     sweep = iterations - 1
     while sweep >= 0:
         grad = tl.where(_load_bits(_words(memo, sweep, iterations, N), N), grad, 0.0)
+        shift = column_share.to(dtype) * tl.sum(grad, 0)
         if ORDERED:
             normal = position - centre.to(dtype)[None, :]
-            grad_push = tl.sum(grad * normal, 0).to(tl.float64)
-            mean = tl.load(_means(memo, sweep, N))
-            grad_mean, _ = push_apart_backward(memo, mean, give, grad_push, scratch, N)
-            shift = column_share.to(dtype) * tl.sum(grad, 0)
-            grad += grad_mean.to(dtype)[None, :] * normal
-        else:
-            shift = column_share.to(dtype) * tl.sum(grad, 0)
+            grad_push = tiles.restage(tl.sum(grad * normal, 0), relay).to(tl.float64)
+            mean, give = tl.load(_vector(memo, MEANS + sweep, N)), tl.load(_vector(memo, GIVE, N))
+            grad_mean = push_apart_backward(memo, mean, give, grad_push, scratch, N)[0]
+            grad += tiles.restage(grad_mean, relay + N)[None, :] * normal
         grad = tl.where(allowed, grad - shift[None, :], 0.0)
         grad -= (row_share.to(dtype) * tl.sum(grad, 1))[:, None]
         sweep -= 1

@@ -12,7 +12,7 @@ from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
 from pocsnet.layers.gpu.edges import LEAST_GIVE, push_apart, push_apart_backward, worst_shortfall
 
 # The vectors that one sweep leaves on the tape.
-ROW, COLUMN, MEAN, VARIANCE, PUSH, TILTED_COLUMN, SLOTS = map(tl.constexpr, range(7))
+ROW, COLUMN, MEAN, VARIANCE, TILT, TILT_SLOPE, TILTED_COLUMN, SLOTS = map(tl.constexpr, range(8))
 
 
 def tape_size(block: int, iterations: int) -> int:
@@ -39,15 +39,32 @@ def normalise(logits: tl.tensor, AXIS: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _reach(memo: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    first, stop = tiles.load_windows(memo, N)
-    return tl.maximum(stop - first, 1.0) / 2
+def _rescale(logits: tl.tensor, weights: tl.tensor, slot: tl.tensor, AXIS: tl.constexpr) -> tuple:
+    """`normalise`, given exp(logits), for lines whose mass is far from underflow and overflow."""
+    mass = tl.sum(weights, AXIS)
+    mass = tl.where(mass == 0, 1.0, mass)
+    log_mass = tl.log(mass)
+    tl.store(slot, log_mass)
+    return logits - tl.expand_dims(log_mass, AXIS), weights * tl.expand_dims(1 / mass, AXIS)
 
 
 @triton.jit
-def _tilt(push: tl.tensor, reach: tl.tensor) -> tl.tensor:
-    size = tl.log(1 + reach * tl.abs(push)) / reach
-    return tl.where(push < 0, -size, size)
+def _edge_step(
+    logits: tl.tensor, plan: tl.tensor, memo: tl.tensor, slots: tl.tensor, N: tl.constexpr
+) -> tuple:
+    position = tiles.positions(logits.dtype, N)
+    mean = tl.sum(plan * position, 0)
+    offset = position - mean[None, :]
+    tl.store(slots + MEAN * N, mean)
+    variance = tiles.restage(tl.sum(plan * offset * offset, 0), slots + VARIANCE * N)
+    push = push_apart(memo, tl.load(slots + MEAN * N), variance + LEAST_GIVE, None, N)
+    first, stop = tiles.load_windows(memo, N)
+    reach = tl.maximum(stop - first, 1.0) / 2
+    growth = 1 + reach * tl.abs(push)
+    tl.store(slots + TILT_SLOPE * N, 1 / growth)
+    tilt = tl.where(push < 0, -1, 1) * tl.log(growth) / reach
+    logits += tiles.restage(tilt, slots + TILT * N)[None, :] * offset
+    return _rescale(logits, tl.exp(logits), slots + TILTED_COLUMN * N, 0)
 
 
 @triton.jit(do_not_specialize=["lengths_step", "n", "iterations", "log"])
@@ -67,31 +84,28 @@ def forward(
 ) -> None:
     memo += sample_index() * memo_size
     logits, real, status = tiles.load_scores(scores, memo, lengths, lengths_step, n, ORDERED, N)
-    position = tiles.positions(logits.dtype, N)
+    # Only the first normalisations need a maximum. After them no column's mass leaves 1/n .. n, and
+    # a tilt spans at most growth^2 (below 1e16), which bounds the rows' masses too.
+    slots = _slots(memo, 0, N)
+    logits, plan, row = normalise(logits, 1)
+    logits, plan, column = normalise(logits, 0)
+    tl.store(slots + ROW * N, row)
+    tl.store(slots + COLUMN * N, column)
     sweep = 0
     while sweep < iterations:
         slots = _slots(memo, sweep, N)
-        logits, plan, row = normalise(logits, 1)
-        logits, plan, column = normalise(logits, 0)
-        tl.store(slots + ROW * N, row)
-        tl.store(slots + COLUMN * N, column)
+        if sweep > 0:
+            logits, plan = _rescale(logits, plan, slots + ROW * N, 1)
+            logits, plan = _rescale(logits, plan, slots + COLUMN * N, 0)
         if ORDERED:
-            mean = tl.sum(plan * position, 0)
-            offset = position - mean[None, :]
-            variance = tl.sum(plan * offset * offset, 0)
-            push = push_apart(memo, mean, variance + LEAST_GIVE, None, N)
-            tilt = _tilt(push, _reach(memo, N))
-            logits, plan, column = normalise(logits + tilt[None, :] * offset, 0)
-            tl.store(slots + MEAN * N, mean)
-            tl.store(slots + VARIANCE * N, variance)
-            tl.store(slots + PUSH * N, push)
-            tl.store(slots + TILTED_COLUMN * N, column)
+            logits, plan = _edge_step(logits, plan, memo, slots, N)
+        else:
+            plan = tl.exp(logits)  # afresh, since an entry that underflowed may have grown back
         sweep += 1
     tl.store(tiles.state_of(memo, N), logits)
-    plan = tl.exp(logits)
     residual = tiles.marginal_error(plan, real)
     if ORDERED:
-        residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
+        residual = tl.maximum(residual, worst_shortfall(memo, plan, N))
     tiles.store_matrix(value, or_nan(tl.where(log != 0, logits, plan), status), n, N)
     report(info, status, or_nan(residual, status), iterations)
 
@@ -110,7 +124,7 @@ def backward(
     N: tl.constexpr,
 ) -> None:
     memo += sample_index() * memo_size
-    scratch += sample_index() * N * N
+    scratch, relay = tiles.scratch_of(scratch, N)
     grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch + tiles.square(N))
     logits = tl.load(tiles.state_of(memo, N))
     grad = tl.where(logits == -INF, 0.0, tl.where(log != 0, grad, grad * tl.exp(logits)))
@@ -120,15 +134,17 @@ def backward(
         slots = _slots(memo, sweep, N)
         grad -= tl.exp(logits) * tl.sum(grad, 0)[None, :]
         if ORDERED:
-            mean, variance = tl.load(slots + MEAN * N), tl.load(slots + VARIANCE * N)
-            push, reach = tl.load(slots + PUSH * N), _reach(memo, N)
-            offset = position - mean[None, :]
+            offset = position - tl.load(slots + MEAN * N)[None, :]
             logits += tl.load(slots + TILTED_COLUMN * N)[None, :]
-            logits -= _tilt(push, reach)[None, :] * offset
-            grad_push = tl.sum(grad * offset, 0) / (1 + reach * tl.abs(push))
+            logits -= tl.load(slots + TILT * N)[None, :] * offset
+            grad_tilt = tiles.restage(tl.sum(grad * offset, 0), relay)
+            mean, variance = tl.load(slots + MEAN * N), tl.load(slots + VARIANCE * N)
+            grad_push = grad_tilt * tl.load(slots + TILT_SLOPE * N)
             grad_mean, grad_give = push_apart_backward(
                 memo, mean, variance + LEAST_GIVE, grad_push, scratch, N
             )
+            tl.store(relay + N, grad_mean)
+            grad_give, grad_mean = tiles.restage(grad_give, relay + 2 * N), tl.load(relay + N)
             # Both terms are centred, so the columns of `grad` still sum to zero, which is all that
             # the normalisation before them would do to it.
             spread = offset * offset - variance[None, :]

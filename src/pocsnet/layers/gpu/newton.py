@@ -306,8 +306,8 @@ def backward(
 ) -> None:
     """With K = `_contract` and W the slope, dP = (W - W K' (K W K')^+ K W) dscores."""
     memo += sample_index() * memo_size
-    scratch += sample_index() * N * N + tiles.square(N)
-    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch).to(tl.float64)
+    place = tiles.scratch_of(scratch, N)[0] + tiles.square(N)
+    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), place).to(tl.float64)
     state = tl.load(tiles.state_of(memo, N)).to(tl.float64)
     binding = tl.load(tiles.edges_of(memo, N) + tiles.square(N)) != 0
     slope = tl.exp(state)

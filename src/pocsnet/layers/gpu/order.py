@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from pocsnet.layers.backend import CONVERGE, OrderSettings, Result
-from pocsnet.layers.gpu import euclidean, kl, large, newton
+from pocsnet.layers.gpu import euclidean, kl, large_order, newton
 from pocsnet.layers.gpu.common import batch_step, block_size, new_results
 from pocsnet.layers.gpu.structure import analyse_order
-from pocsnet.layers.gpu.tiles import tape_offset
+from pocsnet.layers.gpu.tiles import scratch_size, tape_offset
 
 # Warps per sample, by block size. A size that is not listed has no kernel.
-SWEEP_WARPS = {8: 1, 16: 1, 32: 1, 64: 4, 128: 16}
-NEWTON_WARPS = {8: 1, 16: 1, 32: 4, 64: 8}
+SWEEP_WARPS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 8}
+NEWTON_WARPS = {8: 1, 16: 1, 32: 2, 64: 8}
 
 
 def _sweeps(settings: OrderSettings) -> ModuleType:
@@ -23,7 +23,7 @@ def _sweeps(settings: OrderSettings) -> ModuleType:
 def order_memo_size(n: int, settings: OrderSettings) -> int | None:
     block = block_size(n)
     if settings.iterations == CONVERGE:
-        return tape_offset(block) if block in NEWTON_WARPS else large.order_memo_size(n)
+        return tape_offset(block) if block in NEWTON_WARPS else large_order.memo_size(n)
     if block not in SWEEP_WARPS:
         return None
     size = tape_offset(block) + _sweeps(settings).tape_size(block, settings.iterations)
@@ -38,7 +38,7 @@ def order_forward(
     assert size is not None
     converge, ordered = settings.iterations == CONVERGE, precedes is not None
     if converge and block not in NEWTON_WARPS:
-        return large.order_forward(scores, precedes, lengths, settings)
+        return large_order.forward(scores, precedes, lengths, settings)
     value, memo, info = new_results(scores, size)
     ragged = lengths, batch_step(lengths)
     operands = scores, *ragged, value, info, memo, size, n, int(settings.log)
@@ -69,8 +69,8 @@ def order_backward(
     batch, n, _ = scores.shape
     block, converge = block_size(n), settings.iterations == CONVERGE
     if converge and block not in NEWTON_WARPS:
-        return large.order_backward(grad, memo, settings), None, None
-    result, scratch = torch.empty_like(scores), scores.new_empty(batch, block, block)
+        return large_order.backward(grad, memo, settings), None, None
+    result, scratch = torch.empty_like(scores), scores.new_empty(batch, scratch_size(block))
     operands = grad, result, scratch, memo, memo.shape[1], n, int(settings.log)
     with torch.cuda.device_of(scores):
         if converge:

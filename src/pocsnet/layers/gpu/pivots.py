@@ -13,13 +13,12 @@ formed. Each program keeps its u in `history`, and builds the one column that it
 import triton
 import triton.language as tl
 
-from pocsnet.layers.gpu.common import INF, any_of
+from pocsnet.layers.gpu.common import INF, OK, any_of, sample_index
+from pocsnet.layers.gpu.rows import HIGH, LEVEL, LOW, MULTIPLIER, SCALE, SIZES, TOUCH, load_status
 
 DEPENDENT = tl.constexpr(1e-12)  # squared distance from the span of S, over squared coefficients
 VIOLATED = tl.constexpr(1e-13)  # relative to the size of the problem
 SPARE = tl.constexpr(32)  # pivots that a history holds beyond one for each row
-# How a row touches the solution. One that is only near counts if other rows already imply it.
-NEAR, TIGHT, BINDING = tl.constexpr(1), tl.constexpr(2), tl.constexpr(3)
 
 
 @triton.jit
@@ -34,18 +33,44 @@ def _first(mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _workspace(history: tl.tensor, gram: tl.tensor, rows: tl.tensor, M: tl.constexpr) -> tuple:
-    """(G, rows, each pivot's u, each pivot's 1 / T_kk)"""
-    history += tl.program_id(0).to(tl.int64) * (M + SPARE) * (M + 16)
-    return gram, rows, history, history + (M + SPARE) * M
+def _workspace(history: tl.tensor, polytope: tl.tuple, M: tl.constexpr) -> tuple:
+    """(each pivot's u, each pivot's 1 / T_kk, the polytope)"""
+    history += sample_index() * (M + SPARE) * (M + 16)
+    return history, history + (M + SPARE) * M, polytope
+
+
+@triton.jit
+def _field(
+    polytope: tl.tuple, FIELD: tl.constexpr, other: tl.constexpr, M: tl.constexpr
+) -> tl.tensor:
+    """A field of the memo, or `other` in the padding and throughout a sample that has failed."""
+    _, _, memo, m, d, count = polytope
+    wanted = (tl.arange(0, M) < count) & (load_status(memo, m + d) == OK)
+    return tl.load(memo + FIELD * (m + d) + tl.arange(0, M), wanted, other=other)
+
+
+@triton.jit
+def _gram_column(polytope: tl.tuple, row: tl.tensor, M: tl.constexpr) -> tl.tensor:
+    """G = [A A', A; A', I] where there are bounds, between the scales."""
+    A, gram, memo, m, d, count = polytope
+    index = tl.arange(0, M)
+    column = tl.load(gram + row * m + index, (row < m) & (index < m), other=0.0)
+    if count > m:
+        first, second = tl.minimum(row, index), tl.maximum(row, index)
+        column += tl.load(
+            A + first * d + second - m, (first < m) & (m <= second) & (second < count), other=0.0
+        )
+        column += (index == row) & (row >= m)
+    scales = memo + SCALE * (m + d)
+    return column * tl.load(scales + row) * tl.load(scales + index, index < count, other=0.0)
 
 
 @triton.jit
 def _column(space: tl.tuple, count: tl.tensor, row: tl.tensor, M: tl.constexpr) -> tl.tensor:
-    gram, rows, history, weights = space
+    history, weights, polytope = space
     index = tl.arange(0, M)
     DEPTH: tl.constexpr = 16 if M <= 128 else 4
-    column = tl.load(gram + row * rows + index, index < rows, other=0.0)
+    column = _gram_column(polytope, row, M)
     total = tl.zeros((DEPTH, M), tl.float64)
     start = 0
     while start < count:
@@ -64,8 +89,8 @@ def _record(
     """Pivot on `row`, given its column from `_column` and its true diagonal entry."""
     index = tl.arange(0, column.shape[0])
     # Leaving S, the 2 too many in the column turn this subtraction into the addition.
-    tl.store(space[2] + count * column.shape[0] + index, tl.where(index == row, column - 1, column))
-    tl.store(space[3] + count, 1 / diagonal)
+    tl.store(space[0] + count * column.shape[0] + index, tl.where(index == row, column - 1, column))
+    tl.store(space[1] + count, 1 / diagonal)
     tl.debug_barrier()
     return count + 1
 
@@ -155,28 +180,29 @@ def _solve(
     return tl.where(side != 0, level, 0.0) + entering, steps, any_of(refused)
 
 
-@triton.jit(do_not_specialize=["gram_step", "batch", "rows"])
+@triton.jit(do_not_specialize=[*SIZES, "batch"])
 def forward(
-    gram: tl.tensor,
-    gram_step: tl.tensor,
-    vectors: tl.tensor,  # [B, 3, rows]: n.x, low and high
-    multipliers: tl.tensor,
-    outcomes: tl.tensor,  # [B, 2]: steps, and whether rows contradict each other
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    gram: tl.tensor,  # A A'
     history: tl.tensor,
+    outcomes: tl.tensor,  # [B, 2]: steps, and whether rows contradict each other
     batch: tl.tensor,
-    rows: tl.tensor,
     M: tl.constexpr,
 ) -> None:
-    index = tl.arange(0, M)
-    sample = tl.program_id(0).to(tl.int64)
+    index, sample = tl.arange(0, M), sample_index()
     while sample < batch:
-        space = _workspace(history, gram + sample * gram_step * rows * rows, rows, M)
-        place = vectors + sample * 3 * rows + index
-        level = tl.load(place, index < rows, other=0.0)
-        low = tl.load(place + rows, index < rows, other=-INF)
-        high = tl.load(place + 2 * rows, index < rows, other=INF)
-        found, steps, contradiction = _solve(space, level, low, high, M)
-        tl.store(multipliers + sample * rows + index, found, index < rows)
+        own, table = sample * A_step * m, memo + sample * memo_size
+        polytope = A + own * d, gram + own * m, table, m, d, count
+        low, high = _field(polytope, LOW, -INF, M), _field(polytope, HIGH, INF, M)
+        space, level = _workspace(history, polytope, M), _field(polytope, LEVEL, 0.0, M)
+        multipliers, steps, contradiction = _solve(space, level, low, high, M)
+        tl.store(table + MULTIPLIER * (m + d) + index, multipliers, index < count)
         tl.store(outcomes + 2 * sample, steps)
         tl.store(outcomes + 2 * sample + 1, contradiction.to(tl.int32))
         tl.debug_barrier()
@@ -200,7 +226,7 @@ def _solve_face(
 ) -> tuple:
     """Solve G q = level on the touching rows. Return q and the multipliers, both at least norm."""
     index = tl.arange(0, M)
-    last = space[2] + (M + SPARE - 1) * M + index
+    last = space[0] + (M + SPARE - 1) * M + index
     basis = index < 0
     count = 0
     nulls = 0
@@ -215,7 +241,7 @@ def _solve_face(
             tl.store(last - nulls * M, null / tl.sqrt(tl.sum(null * null)))
             tl.debug_barrier()
             nulls += 1
-        elif kind > NEAR:
+        else:
             step = _pick(level, row) / diagonal
             level = tl.where(here, step, level - step * column)
             count = _record(space, count, row, column, diagonal)
@@ -226,27 +252,33 @@ def _solve_face(
     return level, _remove_null_parts(multipliers, last, nulls)
 
 
-@triton.jit(do_not_specialize=["gram_step", "batch", "rows"])
+@triton.jit(do_not_specialize=[*SIZES, "batch"])
 def backward(
-    gram: tl.tensor,
-    gram_step: tl.tensor,
-    vectors: tl.tensor,  # [B, 3, rows]: n.grad, how each row touches, and the multipliers
-    results: tl.tensor,  # [B, 2, rows]
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    gram: tl.tensor,  # A A'
     history: tl.tensor,
+    levels: tl.tensor,  # [B, count]: the gradient's on entry, and q on return
+    least_multipliers: tl.tensor,  # [B, count]
     batch: tl.tensor,
-    rows: tl.tensor,
     M: tl.constexpr,
 ) -> None:
-    index = tl.arange(0, M)
-    sample = tl.program_id(0).to(tl.int64)
+    index, sample = tl.arange(0, M), sample_index()
     while sample < batch:
-        space = _workspace(history, gram + sample * gram_step * rows * rows, rows, M)
-        place = vectors + sample * 3 * rows + index
-        level = tl.load(place, index < rows, other=0.0)
-        touch = tl.load(place + rows, index < rows, other=0.0)
-        multipliers = tl.load(place + 2 * rows, index < rows, other=0.0)
+        own, place = sample * A_step * m, sample * count + index
+        polytope = A + own * d, gram + own * m, memo + sample * memo_size, m, d, count
+        touch, multipliers = _field(polytope, TOUCH, 0.0, M), _field(polytope, MULTIPLIER, 0.0, M)
+        space, level = (
+            _workspace(history, polytope, M),
+            tl.load(levels + place, index < count, other=0.0),
+        )
         along, multipliers = _solve_face(space, level, touch, multipliers, M)
-        tl.store(results + 2 * sample * rows + index, along, index < rows)
-        tl.store(results + (2 * sample + 1) * rows + index, multipliers, index < rows)
         tl.debug_barrier()
+        tl.store(levels + place, along, index < count)
+        tl.store(least_multipliers + place, multipliers, index < count)
         sample += tl.num_programs(0)

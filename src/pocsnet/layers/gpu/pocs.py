@@ -1,13 +1,14 @@
 """`reference.epocs_sweeps` with the point in registers, in float64.
 
-The tape holds, for each sweep, the step along each row and then what the clamp added, so that
-backward can walk the point back. `scales` is 1 / |row|, or 0 for a row that constrains nothing.
+The tape has a line for each sweep: the step along each row, and then what the clamp added. With it
+backward walks the point back.
 """
 
 import triton
 import triton.language as tl
 
-from pocsnet.layers.gpu.common import sample_index
+from pocsnet.layers.gpu.common import INF, OK, sample_index
+from pocsnet.layers.gpu.rows import HIGH, LOW, POINT, SCALE, SIZES, TAPE, load_status
 
 
 @triton.jit
@@ -19,90 +20,81 @@ def _load_vector(start: tl.tensor, d: tl.tensor, wanted: tl.tensor, D: tl.conste
 @triton.jit
 def _accumulate(start: tl.tensor, vector: tl.tensor, d: tl.tensor, D: tl.constexpr) -> None:
     """No other program adds here. An atomic is used because it does not wait for memory."""
-
     column = tl.arange(0, D)
     tl.atomic_add(start + column, vector.to(start.dtype.element_ty), column < d, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["A_step", "m", "inequalities", "iterations"])
+@triton.jit(do_not_specialize=[*SIZES, "iterations"])
 def forward(
-    points: tl.tensor,  # x on entry, the result on return
     A: tl.tensor,
     A_step: tl.tensor,
-    b: tl.tensor,
-    scales: tl.tensor,
-    bounds: tl.tensor,  # [B, 2, d]
-    tape: tl.tensor,
-    tape_size: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
     m: tl.tensor,
-    inequalities: tl.tensor,
     d: tl.tensor,
+    count: tl.tensor,
     iterations: tl.tensor,
     D: tl.constexpr,
 ) -> None:
-    sample, column = sample_index(), tl.arange(0, D)
-    A += sample * A_step * m * d
-    b += sample * m
-    scales += sample * m
-    tape += sample * tape_size
-    point = _load_vector(points + sample * d, d, True, D)
+    sample, column, pitch = sample_index(), tl.arange(0, D), m + d
+    A, memo = A + sample * A_step * m * d, memo + sample * memo_size
+    point = _load_vector(memo + POINT * pitch, d, True, D)
     sweep = 0
     while sweep < iterations:
+        tape = memo + (TAPE + sweep) * pitch
         # Each row is loaded one turn early: the steps are a chain, and memory would stall it.
         coming = _load_vector(A, d, m > 0, D)
         row = 0
         while row < m:
             normal = coming.to(tl.float64)
             coming = _load_vector(A + (row + 1) * d, d, row + 1 < m, D)
-            scale, limit = tl.load(scales + row), tl.load(b + row)
-            excess = tl.sum(normal * point) - limit
-            binds = (scale > 0) & ((excess > 0) | (row >= inequalities))
-            step = tl.where(binds, excess, 0.0) * scale * scale
+            scale = tl.load(memo + SCALE * pitch + row)
+            low, high = tl.load(memo + LOW * pitch + row), tl.load(memo + HIGH * pitch + row)
+            level = tl.sum(normal * point) * scale
+            step = (level - tl.minimum(tl.maximum(level, low), high)) * scale
             tl.store(tape + row, step)
             point -= step * normal
             row += 1
-        if bounds is not None:
-            lower = _load_vector(bounds + 2 * sample * d, d, True, D)
-            upper = _load_vector(bounds + (2 * sample + 1) * d, d, True, D)
+        if count > m:
+            lower = _load_vector(memo + LOW * pitch + m, d, True, D)
+            upper = _load_vector(memo + HIGH * pitch + m, d, True, D)
             clamped = tl.minimum(tl.maximum(point, lower), upper)
             tl.store(tape + m + column, clamped - point, column < d)
             point = clamped
-        tape += m + d
         sweep += 1
     tl.debug_barrier()
-    tl.store(points + sample * d + column, point, column < d)
+    tl.store(memo + POINT * pitch + column, point, column < d)
 
 
-@triton.jit(do_not_specialize=["A_step", "m", "inequalities", "iterations"])
+@triton.jit(do_not_specialize=[*SIZES, "iterations"])
 def backward(
-    grads: tl.tensor,  # of the result on entry, of x on return
-    points: tl.tensor,
     A: tl.tensor,
     A_step: tl.tensor,
-    scales: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    grad_value: tl.tensor,
+    grad_x: tl.tensor,
     grad_A: tl.tensor,  # these three have B samples of zeros, or are None
     grad_b: tl.tensor,
-    grad_bounds: tl.tensor,
-    tape: tl.tensor,
-    tape_size: tl.tensor,
-    m: tl.tensor,
-    inequalities: tl.tensor,
-    d: tl.tensor,
+    grad_bounds: tl.tensor,  # [B, 2, d]
     iterations: tl.tensor,
     D: tl.constexpr,
 ) -> None:
     """For y' = y - s a with s = (a.y - b) / a.a, and q = a.g' / a.a, the gradients are
     g = g' - q a for y, q for b, and -s g - q y' for a."""
-    sample, column = sample_index(), tl.arange(0, D)
-    A += sample * A_step * m * d
-    scales += sample * m
-    point = _load_vector(points + sample * d, d, True, D)
-    grad = _load_vector(grads + sample * d, d, True, D)
-    sweep = iterations - 1
+    sample, column, pitch = sample_index(), tl.arange(0, D), m + d
+    A, memo = A + sample * A_step * m * d, memo + sample * memo_size
+    solved = load_status(memo, pitch) == OK
+    point = _load_vector(memo + POINT * pitch, d, True, D)
+    grad = _load_vector(grad_value + sample * d, d, solved, D).to(tl.float64)
+    sweep = tl.where(solved, iterations - 1, -1)
     while sweep >= 0:
-        steps = tape + sample * tape_size + sweep * (m + d)
+        tape = memo + (TAPE + sweep) * pitch
         if grad_bounds is not None:
-            shift = _load_vector(steps + m, d, True, D)
+            shift = _load_vector(tape + m, d, True, D)
             _accumulate(grad_bounds + 2 * sample * d, tl.where(shift > 0, grad, 0.0), d, D)
             _accumulate(grad_bounds + (2 * sample + 1) * d, tl.where(shift < 0, grad, 0.0), d, D)
             grad = tl.where(shift == 0, grad, 0.0)
@@ -112,16 +104,17 @@ def backward(
         while row >= 0:
             normal = coming.to(tl.float64)
             coming = _load_vector(A + (row - 1) * d, d, row > 0, D)
-            step, scale = tl.load(steps + row), tl.load(scales + row)
-            if (step != 0) | (row >= inequalities):
+            step, scale = tl.load(tape + row), tl.load(memo + SCALE * pitch + row)
+            equality = tl.load(memo + LOW * pitch + row) > -INF
+            if (step != 0) | equality:
                 along = tl.sum(normal * grad) * scale * scale
                 grad -= along * normal
                 if grad_b is not None:
-                    tl.atomic_add(grad_b + sample * m + row, along, sem="relaxed")
+                    share = along.to(grad_b.dtype.element_ty)
+                    tl.atomic_add(grad_b + sample * m + row, share, sem="relaxed")
                 if grad_A is not None:
                     _accumulate(grad_A + (sample * m + row) * d, -step * grad - along * point, d, D)
                     point += step * normal
             row -= 1
         sweep -= 1
-    tl.debug_barrier()
-    tl.store(grads + sample * d + column, grad, column < d)
+    tl.store(grad_x + sample * d + column, grad, column < d)

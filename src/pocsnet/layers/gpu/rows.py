@@ -1,52 +1,288 @@
-"""A batch of polytopes in float64, with unit rows: what both converged `epocs` solvers work on."""
+"""What comes before and after the loop of `epocs`, for any size, in float64.
 
-import math
-from typing import NamedTuple
+Constraint i asks for low[i] <= level[i] <= high[i]. The level of one of the m rows of A is its
+product with the point, times scale = 1 / |row|; the d bounds, if there are any, follow the rows.
+A sample's memo is read as float64, and is a table with m + d columns and the fields below.
+"""
 
-import torch
-from torch import Tensor
+import triton
+import triton.language as tl
 
+from pocsnet.layers.gpu.common import (
+    INF,
+    INFEASIBLE,
+    NOT_FINITE,
+    OK,
+    UNCONVERGED,
+    any_of,
+    or_nan,
+    report,
+    sample_index,
+)
 
-class UnitRows(NamedTuple):
-    """low <= `levels(y)` <= high. The bounds, if there are any, follow the m rows."""
+POINT, STATUS, SCALE, LOW, HIGH, LEVEL, MULTIPLIER, TOUCH, TAPE = map(tl.constexpr, range(9))
+TIGHT, BINDING = tl.constexpr(1), tl.constexpr(2)  # how a constraint touches the solution
+ROWS, COLUMNS = tl.constexpr(16), tl.constexpr(64)  # of A at a time
 
-    normals: Tensor  # [B or 1, m, d]
-    low: Tensor  # [B, m or m + d]
-    high: Tensor
-
-    @property
-    def bounded(self) -> bool:
-        return self.low.shape[1] > self.normals.shape[1]
-
-    def levels(self, point: Tensor) -> Tensor:
-        levels = apply(self.normals, point)
-        return torch.cat([levels, point], 1) if self.bounded else levels
-
-    def combine(self, weights: Tensor) -> Tensor:
-        """The transpose of `levels`."""
-        m = self.normals.shape[1]
-        total = apply(self.normals.mT, weights[:, :m])
-        return total + weights[:, m:] if self.bounded else total
-
-    def gram(self) -> Tensor:
-        normals = self.normals
-        if self.bounded:
-            unit = torch.eye(normals.shape[2], dtype=normals.dtype, device=normals.device)
-            normals = torch.cat([normals, unit.expand(len(normals), -1, -1)], 1)
-        return normals @ normals.mT
+SIZES = ["A_step", "m", "d", "count", "memo_size"]
 
 
-def apply(matrices: Tensor, vectors: Tensor) -> Tensor:
-    if len(matrices) == 1:
-        return vectors @ matrices[0].T
-    return torch.bmm(matrices, vectors[..., None])[..., 0]
+@triton.jit
+def _block(
+    A: tl.tensor, row: tl.tensor, column: tl.tensor, m: tl.tensor, d: tl.tensor
+) -> tl.tensor:
+    inside = (row[:, None] < m) & (column[None, :] < d)
+    place = A + row[:, None].to(tl.int64) * d + column[None, :]
+    return tl.load(place, inside, other=0.0).to(tl.float64)
 
 
-def unit_rows(A: Tensor, b: Tensor, scales: Tensor, bounds: Tensor | None, free: int) -> UnitRows:
-    """`scales` is 1 / |row|, or 0 for a zero row. The first `free` rows are inequalities."""
-    high = torch.where(scales > 0, b * scales, math.inf)
-    low = torch.where(high < math.inf, high, -math.inf)
-    low[:, :free] = -math.inf
-    if bounds is not None:
-        low, high = torch.cat([low, bounds[:, 0]], 1), torch.cat([high, bounds[:, 1]], 1)
-    return UnitRows(A * scales[..., None], low, high)
+@triton.jit
+def _products(A: tl.tensor, row: tl.tensor, point: tl.tensor, m: tl.tensor, d: tl.tensor) -> tuple:
+    """Some rows' products with the point, and with themselves."""
+    products, squares = tl.zeros((ROWS, COLUMNS), tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
+    start = 0
+    while start < d:
+        column = start + tl.arange(0, COLUMNS)
+        block = _block(A, row, column, m, d)
+        products += block * tl.load(point + column, column < d, other=0.0)[None, :]
+        squares += block * block
+        start += COLUMNS
+    return tl.sum(products, 1), tl.sum(squares, 1)
+
+
+@triton.jit
+def _levels(
+    A: tl.tensor, memo: tl.tensor, row: tl.tensor, point: tl.tensor, m: tl.tensor, d: tl.tensor
+) -> tl.tensor:
+    level = tl.load(point + row - m, (row >= m) & (row < m + d), other=0.0).to(tl.float64)
+    if tl.min(row) < m:
+        scale = tl.load(memo + SCALE * (m + d) + row, row < m, other=0.0)
+        level += _products(A, row, point, m, d)[0] * scale
+    return level
+
+
+@triton.jit
+def _combination(
+    A: tl.tensor,
+    memo: tl.tensor,
+    column: tl.tensor,
+    weights: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+) -> tl.tensor:
+    """The transpose of `_levels`."""
+    total = tl.load(weights + m + column, m + column < count, other=0.0)
+    start = 0
+    while start < m:
+        row = start + tl.arange(0, ROWS)
+        weight = tl.load(weights + row, row < m, other=0.0)
+        weight *= tl.load(memo + SCALE * (m + d) + row, row < m, other=0.0)
+        total += tl.sum(_block(A, row, column, m, d) * weight[:, None], 0)
+        start += ROWS
+    return total
+
+
+@triton.jit
+def load_status(memo: tl.tensor, pitch: tl.tensor) -> tl.tensor:
+    return tl.load(memo + STATUS * pitch).to(tl.int32)
+
+
+@triton.jit
+def _store_constraints(
+    place: tl.tensor, pitch: tl.tensor, wanted: tl.tensor, fields: tl.tuple
+) -> None:
+    for field in tl.static_range(4):  # the scale, low, high and the level
+        tl.store(place + (SCALE + field) * pitch, fields[field], wanted)
+
+
+@triton.jit(do_not_specialize=[*SIZES, "b_step", "lower_step", "upper_step", "inequalities"])
+def prepare(
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    x: tl.tensor,
+    b: tl.tensor,
+    b_step: tl.tensor,
+    lower: tl.tensor,
+    lower_step: tl.tensor,
+    upper: tl.tensor,
+    upper_step: tl.tensor,
+    inequalities: tl.tensor,
+) -> None:
+    """Fill the table for the point x, with the status that needs no solving."""
+    sample, pitch = sample_index(), m + d
+    A, memo, x = A + sample * A_step * m * d, memo + sample * memo_size, x + sample * d
+    broken, empty = d < 0, d < 0
+    start = 0
+    while start < d:
+        column = start + tl.arange(0, COLUMNS)
+        point = tl.load(x + column, column < d, other=0.0)
+        tl.store(memo + POINT * pitch + column, point, column < d)
+        broken |= any_of(~(tl.abs(point) < INF))
+        if lower is not None:
+            least = tl.load(lower + sample * lower_step * d + column, column < d, other=0.0)
+            most = tl.load(upper + sample * upper_step * d + column, column < d, other=0.0)
+            broken |= any_of(~((least <= INF) & (most <= INF)))
+            empty |= any_of((least > most) | (least == INF) | (most == -INF))
+            _store_constraints(memo + m + column, pitch, column < d, (1.0, least, most, point))
+        start += COLUMNS
+    start = 0
+    while start < m:
+        row = start + tl.arange(0, ROWS)
+        product, square = _products(A, row, x, m, d)
+        limit = tl.load(b + sample * b_step * m + row, row < m, other=0.0)
+        broken |= any_of(~((square < INF) & (limit <= INF)))
+        real, equal = (square > 0) & (tl.abs(limit) < INF), row >= inequalities
+        empty |= any_of(~real & tl.where(equal, limit != 0, limit < 0))
+        scale = tl.where(real, 1 / tl.sqrt(square), 0.0)
+        high = tl.where(real, limit * scale, INF)
+        low = tl.where(real & equal, high, -INF)
+        _store_constraints(memo + row, pitch, row < m, (scale, low, high, product * scale))
+        start += ROWS
+    tl.store(memo + STATUS * pitch, tl.where(broken, NOT_FINITE, tl.where(empty, INFEASIBLE, OK)))
+
+
+@triton.jit
+def _apply_multipliers(
+    A: tl.tensor, memo: tl.tensor, x: tl.tensor, m: tl.tensor, d: tl.tensor, count: tl.tensor
+) -> tuple:
+    """Write the point that the multipliers stand for. Return the lengths of x and of that point."""
+    pitch = m + d
+    x_square, y_square = tl.zeros((COLUMNS,), tl.float64), tl.zeros((COLUMNS,), tl.float64)
+    start = 0
+    while start < d:
+        column = start + tl.arange(0, COLUMNS)
+        before = tl.load(x + column, column < d, other=0.0).to(tl.float64)
+        point = before - _combination(A, memo, column, memo + MULTIPLIER * pitch, m, d, count)
+        low = tl.load(memo + LOW * pitch + m + column, m + column < count, other=-INF)
+        high = tl.load(memo + HIGH * pitch + m + column, m + column < count, other=INF)
+        point = tl.where(point < low, low, tl.where(point > high, high, point))
+        tl.store(memo + POINT * pitch + column, point, column < d)
+        x_square += before * before
+        y_square += point * point
+        start += COLUMNS
+    tl.debug_barrier()
+    return tl.sqrt(tl.sum(x_square)), tl.sqrt(tl.sum(y_square))
+
+
+@triton.jit
+def _check(
+    A: tl.tensor, memo: tl.tensor, tight: tl.tensor, m: tl.tensor, d: tl.tensor, count: tl.tensor
+) -> tuple:
+    """The worst violation in its row's units; and, unless `tight` is None, the distance from
+    optimality, found afresh from A. A constraint with less slack than `tight` touches."""
+    pitch = m + d
+    residual, error = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
+    start = 0
+    while start < count:
+        row = start + tl.arange(0, ROWS)
+        level = _levels(A, memo, row, memo + POINT * pitch, m, d)
+        over = level - tl.load(memo + HIGH * pitch + row, row < count, other=INF)
+        under = tl.load(memo + LOW * pitch + row, row < count, other=-INF) - level
+        violation = tl.maximum(over, under)
+        scale = tl.load(memo + SCALE * pitch + row, row < count, other=1.0)
+        residual = tl.maximum(residual, violation / scale)
+        if tight is not None:
+            multiplier = tl.load(memo + MULTIPLIER * pitch + row, row < count, other=0.0)
+            slack = tl.abs(tl.where(multiplier > 0, over, under))
+            error = tl.maximum(error, tl.where(multiplier == 0, violation, slack))
+            touch = tl.where(multiplier != 0, BINDING, tl.where(violation >= -tight, TIGHT, 0))
+            tl.store(memo + TOUCH * pitch + row, touch, row < count)
+        start += ROWS
+    return tl.max(residual), tl.max(error)
+
+
+@triton.jit(do_not_specialize=[*SIZES, "iterations"])
+def finish(
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    x: tl.tensor,
+    value: tl.tensor,
+    info: tl.tensor,
+    outcomes: tl.tensor,  # a solver's [B, 2]: steps, and whether rows contradict; None for sweeps
+    iterations: tl.tensor,
+    rounding: tl.tensor,
+) -> None:
+    sample, pitch = sample_index(), m + d
+    A, memo, x = A + sample * A_step * m * d, memo + sample * memo_size, x + sample * d
+    status = load_status(memo, pitch)
+    if outcomes is None:
+        residual = _check(A, memo, None, m, d, count)[0]
+    else:
+        x_size, y_size = _apply_multipliers(A, memo, x, m, d, count)
+        residual, error = _check(A, memo, 1e-12 * (x_size + y_size), m, d, count)
+        # Rows that contradict each other by no more than the caller's rounding count as meeting.
+        contradiction = tl.load(outcomes + 2 * sample + 1) != 0
+        allowance = 16 * rounding * y_size + tl.where(contradiction, 1e-11, 1e-8) * (
+            x_size + y_size
+        )
+        met = (error <= allowance) & (y_size < INF)
+        failure = tl.where(contradiction, INFEASIBLE, UNCONVERGED)
+        status = tl.where((status == OK) & ~met, failure, status)
+        iterations = tl.load(outcomes + 2 * sample).to(tl.int32)
+    tl.debug_barrier()
+    tl.store(memo + STATUS * pitch, status)
+    start = 0
+    while start < d:
+        column = start + tl.arange(0, COLUMNS)
+        point = tl.load(memo + POINT * pitch + column, column < d)
+        tl.store(value + sample * d + column, or_nan(point, status), column < d)
+        start += COLUMNS
+    report(info, status, or_nan(residual, status), iterations)
+
+
+@triton.jit(do_not_specialize=SIZES)
+def measure(
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    vectors: tl.tensor,  # [B, d]
+    levels: tl.tensor,  # [B, count]
+) -> None:
+    sample = sample_index()
+    A, memo = A + sample * A_step * m * d, memo + sample * memo_size
+    start = 0
+    while start < count:
+        row = start + tl.arange(0, ROWS)
+        level = _levels(A, memo, row, vectors + sample * d, m, d)
+        tl.store(levels + sample * count + row, level, row < count)
+        start += ROWS
+
+
+@triton.jit(do_not_specialize=SIZES)
+def subtract_normals(
+    A: tl.tensor,
+    A_step: tl.tensor,
+    memo: tl.tensor,
+    memo_size: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    vectors: tl.tensor,  # [B, d]
+    weights: tl.tensor,  # [B, count]
+    results: tl.tensor,  # [B, d]; zero for a failed sample
+) -> None:
+    sample = sample_index()
+    A, memo = A + sample * A_step * m * d, memo + sample * memo_size
+    solved = load_status(memo, m + d) == OK
+    start = 0
+    while start < d:
+        column = start + tl.arange(0, COLUMNS)
+        rest = tl.load(vectors + sample * d + column, column < d, other=0.0)
+        rest -= _combination(A, memo, column, weights + sample * count, m, d, count)
+        tl.store(results + sample * d + column, tl.where(solved, rest, 0.0), column < d)
+        start += COLUMNS

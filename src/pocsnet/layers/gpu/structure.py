@@ -56,6 +56,9 @@ def analyse_order(
         closure |= indirect
         indirect = _two_steps(closure, N)
     cyclic = any_of(closure & (job[:, None] == job[None, :]))
+    if not COLOUR:
+        # A total order leaves one feasible plan, which its windows give and Newton only approaches.
+        windows |= (2 * tl.sum(closure.to(tl.int32)) == length * (length - 1)).to(tl.int32)
     first = tl.sum(closure.to(tl.int32), 0) * windows
     stop = length - tl.sum(closure.to(tl.int32), 1) * windows
     tl.store(memo + N + job, first)
@@ -64,8 +67,8 @@ def analyse_order(
     links = edges_of(memo, N)
     count = 0
     if COLOUR:
-        staged = restage(edges.to(memo.dtype.element_ty), links + square(N)).to(tl.int32)
-        sides = staged - tl.trans(staged)
+        staged = restage(edges.to(memo.dtype.element_ty), links + square(N)).to(tl.int8)
+        sides = (staged - tl.trans(staged)).to(tl.int32)
         tl.debug_barrier()  # the classes overwrite the staged edges
         count = _write_classes(links, sides, N)
     else:

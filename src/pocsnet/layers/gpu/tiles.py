@@ -24,6 +24,17 @@ from pocsnet.layers.gpu.common import (
 )
 
 
+def scratch_size(block: int) -> int:
+    return block * (block + 4)
+
+
+@triton.jit
+def scratch_of(scratch: tl.tensor, N: tl.constexpr) -> tuple:
+    """Backward's workspace: an N x N tile, and the first of a few vectors."""
+    scratch += sample_index() * (N * (N + 4))
+    return scratch, scratch + N * N + tl.arange(0, N)
+
+
 def tape_offset(block: int) -> int:
     return 4 * block + 2 * block * block
 
@@ -60,7 +71,7 @@ def matrix_at(batch: tl.tensor, sample: tl.tensor, n: tl.tensor, N: tl.constexpr
 
 @triton.jit
 def restage(tile: tl.tensor, place: tl.tensor) -> tl.tensor:
-    """Pass a tile through aligned memory.
+    """Pass a tile or a vector through aligned memory, so that it gets a layout of its own.
 
     Triton keeps a tile in the layout in which it was loaded. Rows of a run-time length give a lane
     to each column, which makes a row sum take several times as many shuffles as after this.

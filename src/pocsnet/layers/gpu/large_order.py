@@ -1,4 +1,4 @@
-"""The converged mode beyond the kernels' sizes: both layers stated as problems for `descent`."""
+"""The converged `popocs` for matrices too large for registers, as a problem for `descent`."""
 
 import math
 from functools import partial
@@ -10,7 +10,7 @@ from pocsnet.layers import reference
 from pocsnet.layers.backend import OrderSettings, Result
 from pocsnet.layers.gpu import newton
 from pocsnet.layers.gpu.descent import Constraints, Problem, descend, solve_hessian
-from pocsnet.layers.gpu.rows import UnitRows, apply
+from pocsnet.layers.screening import screen_order
 from pocsnet.projection.status import Status
 
 
@@ -97,39 +97,23 @@ def _anneal(logits: Tensor, problem: Problem) -> tuple[Tensor, ...]:
         z, dual, remaining = z * growth, dual * growth, remaining / growth
 
 
-def _screen_order(
-    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, windows: bool
-) -> tuple[reference.OrderStructure, Tensor, Tensor]:
-    """The order's structure, which jobs are real, and the status that needs no solving."""
-    batch, n, _ = scores.shape
-    if precedes is None:
-        precedes = scores.new_zeros(1, n, n, dtype=torch.bool)
-    lengths = scores.new_full((batch,), n).long() if lengths is None else lengths.expand(batch)
-    order = reference.order_structure(precedes, lengths, windows)
-    real = torch.arange(n, device=scores.device) < lengths[:, None]
-    usable = order.allowed & (scores > -math.inf)
-    causes = {  # later ones take precedence
-        Status.INFEASIBLE: (real & ~(usable.any(1) & usable.any(2))).any(1),
-        Status.NOT_FINITE: (~(scores < math.inf) & real[:, None] & real[..., None]).any((1, 2)),
-        Status.CYCLIC: order.cyclic,
-        Status.BAD_LENGTH: (lengths < 0) | (lengths > n),
-    }
-    status = torch.zeros_like(lengths)
-    for cause, found in causes.items():
-        status = status.masked_fill(found, cause.value)
-    return order, real & (status == 0)[:, None], status
-
-
-def order_memo_size(n: int) -> int:
+def memo_size(n: int) -> int:
     """The logarithm of the slope, and the edges that bind."""
     return 2 * n * n
 
 
-def order_forward(
+def forward(
     scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, settings: OrderSettings
 ) -> Result:
-    order, real, status = _screen_order(scores, precedes, lengths, settings.windows)
-    logits = scores.double().masked_fill(~(order.allowed & real[:, None]), -math.inf)
+    order, real, status = screen_order(scores, precedes, lengths, settings.windows)
+    real, allowed = real & (status == 0)[:, None], order.allowed
+    if precedes is not None and not settings.windows:
+        # A total order leaves one feasible plan, which its windows give and Newton only approaches.
+        pinned = reference.order_structure(precedes, lengths, True).allowed
+        allowed = torch.where(
+            pinned.sum(1, keepdim=True).amax(2, keepdim=True) == 1, pinned, allowed
+        )
+    logits = scores.double().masked_fill(~(allowed & real[:, None]), -math.inf)
     edges = order.edges & real[:, None]
     problem, pairs = _order_problem(logits, edges, real, settings.kl)
     z, dual, outcome, steps = _anneal(logits, problem)
@@ -149,7 +133,7 @@ def order_forward(
     return value.to(scores.dtype), memo.to(scores.dtype), info.to(scores.dtype)
 
 
-def order_backward(grad: Tensor, memo: Tensor, settings: OrderSettings) -> Tensor:
+def backward(grad: Tensor, memo: Tensor, settings: OrderSettings) -> Tensor:
     state, binding = memo.double().view(len(grad), 2, -1).unbind(1)
     slope = state.exp()
     weighted = grad.flatten(1).double() * (1 if settings.log else slope)
@@ -159,48 +143,3 @@ def order_backward(grad: Tensor, memo: Tensor, settings: OrderSettings) -> Tenso
     residual = system.contract(weighted)
     dual = solve_hessian(system, slope, torch.ones_like(residual), residual, 1e-13, 1e-10)
     return (weighted - slope * system.expand(dual)).view(grad.shape).to(grad.dtype)
-
-
-def _row_constraints(rows: UnitRows, _slope: Tensor) -> Constraints:
-    """-N y >= -high. The bounds are left to the link."""
-    normals, high = rows.normals, rows.high[:, : rows.normals.shape[1]]
-    return Constraints(
-        lambda point: -apply(normals, point),
-        lambda weights: -apply(normals.mT, weights),
-        torch.ones_like(high),
-        -high,
-    )
-
-
-def polytope_solve(x: Tensor, rows: UnitRows) -> tuple[Tensor, Tensor, Tensor]:
-    """The multipliers of the rows and bounds, the number of steps, and whether rows contradict."""
-    m = rows.normals.shape[1]
-    unbounded = x.new_full((), -math.inf), x.new_full((), math.inf)
-    box = (rows.low[:, m:], rows.high[:, m:]) if rows.bounded else unbounded
-    levels = rows.levels(x)
-    violation = torch.maximum(levels - rows.high, rows.low - levels).amax(1, keepdim=True)
-    size = x.norm(dim=1, keepdim=True) + violation.clamp(min=0)
-
-    def infeasible(weights: Tensor, errors: Tensor) -> Tensor:
-        """Weak duality puts every feasible point absurdly far from the current one."""
-        point = (x - apply(rows.normals.mT, weights)).clamp(*box)
-        moved = (x - point).norm(dim=1, keepdim=True)
-        return (weights * errors).sum(1, keepdim=True) > 1e4 * size * (size + moved)
-
-    signed = rows.low[:, :m] == -math.inf
-    problem = Problem(partial(_row_constraints, rows), signed, box, infeasible)
-    z, weights, _, contradiction, steps = descend(problem, x, x.new_zeros(len(x), m), 1e-13 * size)
-    multipliers = torch.cat([weights, z - problem.link(z)], 1) if rows.bounded else weights
-    return multipliers, steps[:, 0], contradiction[:, 0]
-
-
-def polytope_face(
-    grad: Tensor, moved: Tensor, rows: UnitRows, touching: Tensor
-) -> tuple[Tensor, ...]:
-    """For `grad` and for `moved`, the best coefficients on the touching rows and bounds."""
-    system = Constraints(rows.levels, rows.combine, torch.ones_like(rows.low), rows.high)
-    slope = torch.ones_like(grad)
-    return tuple(
-        solve_hessian(system, slope, touching, rows.levels(vector), 1e-14, 1e-11)
-        for vector in (grad, moved)
-    )
