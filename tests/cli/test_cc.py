@@ -63,6 +63,12 @@ def test_only_the_machine_code_differs_from_the_compilers(compiler, arguments, p
     assert not any(name.endswith(".d") for name in changed)
 
 
+def test_the_cxx_driver_keeps_its_language_and_its_library(project):
+    (project / "new.c").write_text("int main() { return *new int(0); }\n")
+    pocsnet(*WRAPPER, "aarch64-linux-gnu-g++", "new.c", cwd=project)
+    assert run("aarch64", project / "a.out") == ""
+
+
 def test_debug_lines_of_a_hand_written_file_stay_right(project):
     def rows(*wrapper):
         subprocess.run(

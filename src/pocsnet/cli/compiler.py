@@ -48,7 +48,8 @@ class Input:
 
     @property
     def words(self) -> Flag:
-        return ("-x", self.forced, self.path)
+        # Even `-x none` would stop g++ from reading a .c file as C++ and from linking libstdc++.
+        return (self.path,) if self.forced == "none" else ("-x", self.forced, self.path)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Invocation:
             awkward = not all(languages) or (len(languages) > 1 and self.output is not None)
             awkward |= self.stage == "-S" and any(one.startswith("assembler") for one in languages)
         else:
-            awkward = self.has(*_SIDE_FILES)
+            foreign = any(one.forced != "none" and not one.language for one in self.inputs)
+            awkward = foreign or self.has(*_SIDE_FILES)
         return (
             awkward
             or not any(languages)
