@@ -17,7 +17,8 @@ from pocsnet.errors import InputError
 MAX_BYTES = 256 * 2**20
 MAX_LINE = 2**20
 PREPROCESSED_SUFFIXES = (".S", ".sx")
-NAME = r"[\w.$\x80-\U0010ffff]"
+# Letters, digits, "_.$" and all that is not ASCII; spelled as a complement, it compiles far faster.
+NAME = r"[^\x00-#%-\-/:-@\[-^`{-\x7f]"
 
 
 class Kind(IntEnum):
