@@ -15,7 +15,7 @@ from pocsnet.asm.rewrite import rewrite
 from pocsnet.check.equivalence import differences
 from pocsnet.cpu import Cpu
 from pocsnet.options import Options
-from pocsnet.ordering import order_blocks
+from pocsnet.ordering import Outcome, order_blocks
 from pocsnet.renaming import Renamer
 
 # Blocks are ordered in batches of about this many instructions, which bounds the memory in use.
@@ -110,30 +110,26 @@ def _order_batch(
         model=options.model,
         seed=options.seed,
     )
-    results = {}
-    for number, graph, starts, outcome in zip(numbers, graphs, job_starts, outcomes, strict=True):
-        order: Sequence[int] = range(starts[-1])
-        if outcome.is_faster:
-            verdict = Verdict.CHANGED
-            order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
-        elif _is_chain(graph):
-            verdict = Verdict.ONE_ORDER
-        else:
-            verdict = Verdict.OPTIMAL if outcome.before <= outcome.bound else Verdict.NO_GAIN
-        results[number] = BlockResult(
-            verdict, order, outcome.before, outcome.after, outcome.bound, outcome.untimed
-        )
-    return _with_renaming(results, renamer) if renamer else results
-
-
-def _with_renaming(results: dict[int, BlockResult], renamer: Renamer) -> dict[int, BlockResult]:
-    to_beat = {number: result.after for number, result in results.items()}
-    for number, (order, registers, cycles, bound) in renamer.improve(to_beat).items():
-        plain = results[number]
-        results[number] = BlockResult(
-            Verdict.CHANGED, order, plain.before, cycles, bound, plain.untimed, registers, plain
-        )
+    results = dict(zip(numbers, map(_result, graphs, job_starts, outcomes), strict=True))
+    for number, outcome, registers in renamer.improve(numbers, graphs, outcomes) if renamer else ():
+        place = number - numbers.start
+        renamed = _result(graphs[place], job_starts[place], outcome)
+        results[number] = replace(renamed, registers=registers, without_renaming=results[number])
     return results
+
+
+def _result(graph: Graph, starts: Sequence[int], outcome: Outcome) -> BlockResult:
+    order: Sequence[int] = range(starts[-1])
+    if outcome.is_faster:
+        verdict = Verdict.CHANGED
+        order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
+    elif _is_chain(graph):
+        verdict = Verdict.ONE_ORDER
+    else:
+        verdict = Verdict.OPTIMAL if outcome.before <= outcome.bound else Verdict.NO_GAIN
+    return BlockResult(
+        verdict, order, outcome.before, outcome.after, outcome.bound, outcome.untimed
+    )
 
 
 def _is_chain(graph: Graph) -> bool:

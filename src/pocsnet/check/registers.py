@@ -4,7 +4,9 @@ The scheduler works out backwards which registers are live. The checker goes the
 the registers in which the two versions differ, and follows them forwards until each is overwritten.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import convention_of, reserved_units
@@ -13,6 +15,8 @@ from pocsnet.asm.rename.routes import find_routes
 from pocsnet.asm.step import units_in
 from pocsnet.check.values import Registers, Run
 
+Reached = dict[tuple[int, bool], int]  # units, by the node entered and whether inside a callee
+
 
 class Freedom:
     """How far the registers of a program may differ in another version of it."""
@@ -20,7 +24,7 @@ class Freedom:
     def __init__(self, program: Program, reserve: Sequence[str]) -> None:
         self.program, self.convention = program, convention_of(program.isa)
         self.routes = find_routes(program, reserved_units(reserve, program.isa))
-        self._harmless = [0] * len(self.routes.successors)  # proved so, on entry to each node
+        self._harmless: Reached = defaultdict(int)  # what earlier searches have proved
 
     def first_visible(self, number: int, old: Run, new: Run) -> tuple[int, str] | None:
         """A register whose new use in block `number` can make a difference, and how."""
@@ -39,21 +43,24 @@ class Freedom:
         return None
 
     def _read_after(self, number: int, units: int) -> int:
-        visited: dict[int, int] = {}
-        leaving = [(number, units)]
+        """A path that has entered a callee ends there: the call's own successor continues it."""
+        routes = self.routes
+        visited: Reached = defaultdict(int)
+        leaving = [(number, False, units)]
         while leaving:
-            node, units = leaving.pop()
-            if seen := units & self.routes.outside[node]:
+            node, in_callee, units = leaving.pop()
+            if seen := units & routes.outside[node]:
                 return seen
-            for following in self.routes.successors[node]:
-                if fresh := units & ~self._harmless[following] & ~visited.get(following, 0):
-                    visited[following] = visited.get(following, 0) | fresh
-                    seen, survivors = self._pass_through(following, fresh)
+            onward = routes.successors[node] + ([] if in_callee else routes.returns[node])
+            for way in (*product(onward, [in_callee]), *product(routes.calls[node], [True])):
+                if fresh := units & ~self._harmless[way] & ~visited[way]:
+                    visited[way] |= fresh
+                    seen, survivors = self._pass_through(way[0], fresh)
                     if seen:
                         return seen
-                    leaving.append((following, survivors))
-        for node, units in visited.items():
-            self._harmless[node] |= units
+                    leaving.append((*way, survivors))
+        for way, units in visited.items():
+            self._harmless[way] |= units
         return 0
 
     def _pass_through(self, node: int, units: int) -> tuple[int, int]:

@@ -43,21 +43,26 @@ def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:
 
 
 def _solve(program: Program, routes: Routes) -> list[int]:
+    """First what each callee reads, and then what its callers need of it.
+
+    In a single pass, what one caller keeps across a call would be live in all other callers too.
+    """
     count = len(routes.successors)
     used, passed = [0] * count, [-1] * count
     for number, block in enumerate(program.blocks):
         used[number], passed[number] = (_walk_back(block, routes, live)[0] for live in (0, -1))
-    predecessors: list[list[int]] = [[] for _ in range(count)]
-    for node, successors in enumerate(routes.successors):
-        for successor in successors:
-            predecessors[successor].append(node)
-
-    live_out, waiting = list(routes.outside), list(range(count))
-    while waiting:
-        node = waiting.pop()
-        live_in = used[node] | live_out[node] & passed[node]
-        for predecessor in predecessors[node]:
-            if live_in & ~live_out[predecessor]:
-                live_out[predecessor] |= live_in
-                waiting.append(predecessor)
+    live_out = list(routes.outside)
+    for links in (routes.calls, routes.returns):
+        predecessors: list[list[int]] = [[] for _ in range(count)]
+        for node in range(count):
+            for following in routes.successors[node] + links[node]:
+                predecessors[following].append(node)
+        waiting = list(range(count))
+        while waiting:
+            node = waiting.pop()
+            live_in = used[node] | live_out[node] & passed[node]
+            for predecessor in predecessors[node]:
+                if live_in & ~live_out[predecessor]:
+                    live_out[predecessor] |= live_in
+                    waiting.append(predecessor)
     return live_out

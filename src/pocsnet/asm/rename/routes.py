@@ -38,7 +38,9 @@ _PLAIN_UNWIND = frozenset(
 class Routes:
     """The first nodes are the blocks. The others stand for returns and for indirect calls."""
 
-    successors: list[list[int]]
+    successors: list[list[int]]  # a call's successor is the block after it
+    calls: list[list[int]]  # a path that enters a callee need not leave it: see `successors`
+    returns: list[list[int]]
     outside: list[int]  # by node: the units that unseen code may read when control leaves it
     observed: dict[int, int]  # by statement, for barriers and pinned ones: what may be read there
     reserved: list[int]  # by block: the units that must hold their values at every instruction
@@ -59,6 +61,8 @@ class _Router:
         self.count = count = len(program.blocks)
         self.indirect_call, self.indirect_return = 2 * count, 2 * count + 1
         self.successors: list[list[int]] = [[] for _ in range(2 * count + 2)]
+        self.calls: list[list[int]] = [[] for _ in self.successors]
+        self.returns: list[list[int]] = [[] for _ in self.successors]
         self.outside = [0] * count + [self.convention.preserved] * count + [0, 0]
         self.parents = list(range(count))
         self.entered: set[int] = set()  # the blocks with a known way in
@@ -71,12 +75,19 @@ class _Router:
         routines = [self._routine(number) for number in range(self.count)]
         for number, routine in enumerate(routines):
             if number != routine:  # all returns of a routine go to all of its callers
-                self.successors[self.count + routine] += self.successors[self.count + number]
+                self.returns[self.count + routine] += self.returns[self.count + number]
                 self.outside[self.count + routine] |= self.outside[self.count + number]
-                self.successors[self.count + number] = [self.count + routine]
+                self.successors[self.count + number].append(self.count + routine)
         reserved = [units | reserve for units in self._reserved(routines)]
         return Routes(
-            self.successors, self.outside, self._observed(), reserved, routines, self._is_wide()
+            self.successors,
+            self.calls,
+            self.returns,
+            self.outside,
+            self._observed(),
+            reserved,
+            routines,
+            self._is_wide(),
         )
 
     def _routine(self, number: int) -> int:
@@ -164,13 +175,13 @@ class _Router:
         self.outside[number] |= convention.preserved  # an exception hands these to a landing pad
         label, target = self._destination(number)
         if target is not None:
-            self.successors[number].append(target)
-            self.successors[self.count + target] += continuation
+            self.calls[number].append(target)
+            self.returns[self.count + target] += continuation
             if label not in self.layout.typed and label not in self.layout.exported:
                 self.outside[number] = self.outside[self.count + target] = EVERYTHING
         elif not self._leaves_file(number):
             self.outside[number] |= convention.arguments | convention.chain
-            self.successors[number].append(self.indirect_call)
+            self.calls[number].append(self.indirect_call)
             self.successors[self.indirect_return] += continuation
             if self.layout.is_direct(block.indices[-1], block.steps[-1]):
                 self.outside[number] = EVERYTHING
@@ -192,7 +203,7 @@ class _Router:
             if source is not None and statements[source].section.startswith(".gcc_except_table"):
                 continue
             self.successors[self.indirect_call].append(target)
-            self.successors[self.count + target].append(self.indirect_return)
+            self.returns[self.count + target].append(self.indirect_return)
             self.outside[self.count + target] |= (
                 results if exposure is Exposure.POINTER else EVERYTHING
             )

@@ -25,13 +25,19 @@ class Values(NamedTuple):
     """The values of several blocks. Jobs are numbered across them, as in a batch of problems."""
 
     block_start: Ints  # block b has the values block_start[b] .. block_start[b + 1] - 1
+    job_start: Ints  # likewise, its jobs
     unit: Ints  # in the input
     allowed: NDArray[np.int64]  # the units that can hold it; only its own if it is pinned
     group: Ints  # register lists move as one: the next member of its group, in a ring
     writer: Ints  # the job that creates it
     is_live_out: NDArray[np.bool_]
-    uses: Ints  # rows of (value, job, whether the job writes it)
+    uses: Ints  # rows of (value, job, whether it writes), by job, reads first
     edges: Ints  # rows of (job, later job) that hold whichever registers the values get
+
+    @property
+    def blocks(self) -> Ints:
+        """The block of each value."""
+        return np.repeat(np.arange(len(self.block_start) - 1), np.diff(self.block_start))
 
     @property
     def is_pinned(self) -> NDArray[np.bool_]:
@@ -51,7 +57,7 @@ class ValueFinder:
         self.program, self.routes = program, routes
         self.liveness, self.renameable = liveness, renameable
         self.convention = convention_of(program.isa)
-        self.block_start, self.job_count = [0], 0
+        self.block_start, self.job_start = [0], [0]
         self.unit: list[int] = []
         self.allowed: list[int] = []
         self.group: list[int] = []
@@ -68,6 +74,7 @@ class ValueFinder:
         is_live_out[self.live_out] = True
         return Values(
             np.array(self.block_start, np.int32),
+            np.array(self.job_start, np.int32),
             np.array(self.unit, np.int32),
             np.array(self.allowed, np.uint64).view(np.int64),
             np.array(self.group, np.int32),
@@ -87,7 +94,7 @@ class ValueFinder:
         self._held = {}
         self._lent = convention.renameable & ~self.liveness.reserved[number] & (written | ~kept)
 
-        for job, (start, stop) in enumerate(pairwise(job_starts), self.job_count):
+        for job, (start, stop) in enumerate(pairwise(job_starts), self.job_start[-1]):
             one = self.renameable.get(block.indices[start])
             if one and stop == start + 1 and start not in block.pins:
                 self._add_job(job, one.operands)
@@ -98,7 +105,7 @@ class ValueFinder:
                 self._pin(value)
                 self.live_out.append(value)
         self.block_start.append(len(self.unit))
-        self.job_count += len(job_starts) - 1
+        self.job_start.append(self.job_start[-1] + len(job_starts) - 1)
 
     def _add_job(self, job: int, operands: Operands) -> None:
         read = {unit: self._read(job, unit) for unit in operands.reads}

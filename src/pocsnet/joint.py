@@ -1,0 +1,108 @@
+"""Searching for orders and registers together, with a search that knows nothing of registers.
+
+Each block is first ordered as if registers were plenty, which gives a target. In each round the
+values are recoloured to let the block approach its target, and the search then runs under the
+dependences of that colouring. Jobs keep their numbers; a *sequence* lists them in order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pocsnet.asm.rename.colouring import false_edges, recolour
+from pocsnet.asm.rename.values import Values
+from pocsnet.cpu.layout import INPUT_START, INPUT_STOP, PRODUCER, Ints
+from pocsnet.options import Options
+from pocsnet.ordering import solve
+from pocsnet.search.cost import total_cycles
+from pocsnet.search.problems import Flags, Longs, Problems, assemble, input_orders, spans, starts_of
+from pocsnet.search.standing import Standing
+
+# By effort, for each round: how far its target may take a job from where it is; 0 for any distance.
+# Where registers are scarce, a near target spends them only on moves that pay.
+REACHES = ((0,), (0, 16, 6), (0, 16, 6, 0, 24, 10), (0, 16, 6, 0, 24, 10, 4, 0, 16))
+
+
+class Joint(NamedTuple):
+    orders: Ints
+    colours: Ints  # the unit of each value
+    bounds: Longs  # whatever the registers
+
+
+def search_jointly(problems: Problems, values: Values, orders: Ints, options: Options) -> Joint:
+    """Improve on `orders`. The edges of `problems` leave out the registers of `values`."""
+    search = _Search(problems, values, options)
+    search.start_from(orders)
+    best, colours = search.sequence, search.colours
+    totals = total_cycles(problems, best - search.firsts)
+    target, ideal = search.run(values.is_pinned, problems.sizes > 0)
+    for number, reach in enumerate(REACHES[options.effort]):
+        if not (active := totals > ideal.totals).any():
+            break
+        if number:
+            target, _ = search.run(values.is_pinned, active, reach)
+        search.approach(target, active)
+        search.sequence, real = search.run(np.ones(len(colours), np.bool_), active)
+        improved = real.totals <= totals
+        best = np.where(np.repeat(improved, problems.sizes), search.sequence, best)
+        colours = np.where(improved[values.blocks], search.colours, colours)
+        totals = np.minimum(totals, real.totals)
+        search.sequence, search.colours = best, colours
+    colours, _ = recolour(values, colours, best, None, problems.sizes > 0)
+    return Joint(best - search.firsts, colours, ideal.bounds)
+
+
+class _Search:
+    """Holds a colouring, and a sequence that is valid for it."""
+
+    def __init__(self, problems: Problems, values: Values, options: Options) -> None:
+        self.problems, self.values, self.options = problems, values, options
+        self.firsts = np.repeat(problems.block_start[:-1], problems.sizes)
+        self.sequence, self.colours = input_orders(problems) + self.firsts, values.unit
+        after = np.repeat(self.sequence, np.diff(problems.pred_start))
+        self._edges = np.concatenate([np.stack([problems.preds, after], axis=1), values.edges])
+        self._seed = options.seed
+
+    def start_from(self, orders: Ints) -> None:
+        """Adopt these orders, except those that took a freedom which values lack."""
+        before, after = self._all_edges(np.ones(len(self.colours), np.bool_)).T
+        places = np.argsort(orders + self.firsts)
+        broken = self.firsts[before[places[before] > places[after]]]
+        self.sequence = np.where(np.isin(self.firsts, broken), self.sequence, orders + self.firsts)
+
+    def approach(self, target: Ints, blocks: Flags) -> None:
+        self.colours, self.sequence = recolour(
+            self.values, self.colours, self.sequence, target, blocks
+        )
+
+    def run(self, among: Flags, blocks: Flags, reach: int = 0) -> tuple[Ints, Standing]:
+        """Search from the current sequence, as if only these values shared registers."""
+        edges = self._all_edges(among)
+        if reach:
+            pairs = np.stack([self.sequence[:-reach], self.sequence[reach:]], axis=1)
+            edges = np.concatenate([edges, pairs[self.firsts[:-reach] == self.firsts[reach:]]])
+        problems = _renumbered(self.problems, self.sequence, edges)
+        standing = Standing(problems, input_orders(problems))
+        standing.prove(~blocks)
+        self._seed += 1
+        solve(standing, self.options.scheduler, self.options.effort, self.options.model, self._seed)
+        return self.sequence[standing.orders + self.firsts], standing
+
+    def _all_edges(self, among: Flags) -> Ints:
+        shared = false_edges(self.values, self.colours, self.sequence, among)
+        return np.concatenate([self._edges, shared])
+
+
+def _renumbered(problems: Problems, sequence: Ints, edges: Ints) -> Problems:
+    """The same jobs, numbered by their place in `sequence`, with these edges for their own."""
+    starts = problems.job_start
+    chosen = spans(starts[sequence], starts[sequence + 1])
+    table = problems.ops.table[chosen]
+    inputs = problems.ops.inputs[spans(table[:, INPUT_START], table[:, INPUT_STOP])]
+    inputs[:, PRODUCER] = np.argsort(chosen)[inputs[:, PRODUCER]]
+    offsets = starts_of(table[:, INPUT_STOP] - table[:, INPUT_START])
+    table[:, INPUT_START], table[:, INPUT_STOP] = offsets[:-1], offsets[1:]
+    ops = problems.ops._replace(table=table, inputs=inputs)
+    before, after = np.argsort(sequence).astype(np.int32)[edges.T]
+    job_start = starts_of(np.diff(starts)[sequence])
+    return assemble(ops, problems.is_loop, problems.block_start, job_start, before, after)
