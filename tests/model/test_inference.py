@@ -1,0 +1,94 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from model.x86_blocks import ISA, random_graphs
+
+from pocsnet.asm.dependencies import graph_of
+from pocsnet.asm.graph import Graph, Memory
+from pocsnet.cpu import load_cpu
+from pocsnet.errors import InputError
+from pocsnet.model.inference import FORMAT_KEY, SHIPPED, load_model, shipped_models
+from pocsnet.search.cost import simulate
+from pocsnet.search.listing import list_schedule
+from pocsnet.search.problems import jobs_of, problems_of, take
+
+MODELS = ["default", "gcc-x86"]
+
+
+def assert_valid(graphs, problems, orders):
+    for graph, order in zip(graphs, np.split(orders, problems.block_start[1:-1]), strict=True):
+        assert sorted(order) == list(range(len(graph.jobs)))
+        position = np.argsort(order)
+        assert all(position[before] < position[after] for before, after, _ in graph.edges)
+
+
+def test_shipped_models_are_small():
+    assert shipped_models() == MODELS
+    assert all(path.stat().st_size <= 5_000_000 for path in SHIPPED.glob("*.onnx"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("cpu", ["atom", "haswell"])
+def test_proposals_are_valid(name, cpu):
+    lone = graph_of(ISA.decode(b"\x90"), ISA, Memory.PLAIN)
+    hollow = replace(lone, jobs=((), *lone.jobs, ()))
+    graphs = [*random_graphs(40, 30), *random_graphs(2, 200), lone, hollow, Graph((), ())]
+    problems = problems_of(graphs, load_cpu(cpu))
+    for project in (True, False):
+        assert_valid(graphs, problems, load_model(name).propose(problems, graphs, project))
+
+
+def test_a_proposal_does_not_depend_on_the_rest_of_the_batch():
+    problems, model = problems_of(random_graphs(60, 40), load_cpu("atom")), load_model("default")
+    together = model.propose(problems)
+    for block in range(60):
+        alone = model.propose(take(problems, [block]))
+        np.testing.assert_array_equal(alone, together[jobs_of(problems, np.array([block]))])
+
+
+def test_the_default_model_beats_the_list_scheduler():
+    problems = problems_of(random_graphs(300, 40), load_cpu("atom"))
+    learned = simulate(problems, load_model("default").propose(problems))
+    assert learned.sum() < simulate(problems, list_schedule(problems)).sum()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_matrix_gives_each_job_a_distribution_and_keeps_the_branch_last(name):
+    graphs = random_graphs(5, 20)
+    problems = problems_of(graphs, load_cpu("atom"))
+    for block in range(5):
+        matrix = load_model(name).matrix(problems, block, graphs)
+        np.testing.assert_allclose(matrix.sum(0), 1)
+        assert matrix.min() >= 0
+        assert matrix[-1, -1] == pytest.approx(1)
+
+
+def test_a_code_model_refuses_other_instruction_sets_and_abstract_jobs():
+    model = load_model("gcc-x86")
+    with pytest.raises(InputError, match="x86_64 code, not aarch64"):
+        model.check_isa("aarch64")
+    with pytest.raises(InputError, match="reads machine code"):
+        model.propose(problems_of(random_graphs(1, 9), load_cpu("atom")))
+
+
+def test_bad_models_are_named(tmp_path):
+    with pytest.raises(InputError, match="default, gcc-x86"):
+        load_model("defualt")
+    (tmp_path / "cut.onnx").write_bytes((SHIPPED / "default.onnx").read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"cut\.onnx: cannot load"):
+        load_model(str(tmp_path / "cut.onnx"))
+    model = onnx.load(SHIPPED / "default.onnx")
+    for name, about, message in (("new", {FORMAT_KEY: "99"}, "upgrade"), ("other", {}, "not a")):
+        onnx.helper.set_model_props(model, about)
+        onnx.save(model, tmp_path / f"{name}.onnx")
+        with pytest.raises(InputError, match=message):
+            load_model(str(tmp_path / f"{name}.onnx"))
+
+
+def test_loading_a_model_imports_no_pytorch():
+    code = "from pocsnet.model.inference import load_model; import sys; load_model('default')"
+    subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
