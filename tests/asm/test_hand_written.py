@@ -184,7 +184,7 @@ def test_statements_tile_any_text(isa, preprocessed):
         text = "".join(rng.choices(parts, k=rng.randrange(25)))
         lexed, done = source.lex(text, "a.s", isa, preprocessed), 0
         for one in lexed.statements:
-            assert done == one.lead <= one.start <= one.end <= one.stop, text
+            assert done == one.lead <= one.start <= one.stop, text
             assert "\n" not in one.text, text
             done = one.stop
         assert not source.lex(text[done:], "a.s", isa, preprocessed).statements, text

@@ -54,7 +54,8 @@ def build_graph(
         for index, step in enumerate(steps):
             jobs[job[index]] += step.instructions
         edges = {(job[a], job[b]): reason for (a, b), reason in edges.items() if job[a] != job[b]}
-    listed = tuple([Edge(a, b, reason) for (a, b), reason in edges.items()])
+    # Twice as fast as calling Edge, whose constructor is written in Python.
+    listed = tuple([tuple.__new__(Edge, (a, b, reason)) for (a, b), reason in edges.items()])
     return Graph(tuple(jobs), listed, is_loop, successors)
 
 

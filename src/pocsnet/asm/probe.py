@@ -39,7 +39,9 @@ def probe(
     assembler: Assembler,
     definitions: Definitions,
     opaque: Collection[int],
+    known: dict[object, Step],
 ) -> Probe:
+    """Assemble `source`. `known` holds the steps met so far, by their text and their bytes."""
     statements = source.statements
     wanted = np.array([statement.kind is Kind.INSTRUCTION for statement in statements], np.bool_)
     wanted[list(opaque)] = False
@@ -60,18 +62,11 @@ def probe(
     counts = _count_relocations(result, starts, stops)
 
     steps: list[Step | None] = [None] * len(statements)
-    known: dict[object, Step] = {}
-    for index, start, stop, relocated, writable in zip(
-        indices.tolist(),
-        starts.tolist(),
-        stops.tolist(),
-        counts[_RELOCATED].tolist(),
-        counts[_WRITABLE].tolist(),
-        strict=True,
-    ):
+    columns = (indices, starts, stops, counts[_RELOCATED], counts[_WRITABLE])
+    for index, start, stop, relocated, writable in zip(*(one.data for one in columns), strict=True):
         code = result.data[start:stop]
         text = statements[index].text
-        key = (text, code, relocated)
+        key = (text, code, relocated, writable)
         step = known.get(key)
         if step is None:
             instructions, whole = isa.decode(code), definitions.expanded(text)

@@ -32,11 +32,14 @@ class Program:
     labels: Labels
     rules: Mapping[int, Rule]
     blocks: list[Block]
+    known: dict[object, Step]  # shared with other versions of the file
 
     def reread(self, text: str, name: str | None = None) -> "Program":
         """Read another version of this file, with the same includes and definitions."""
         source = self.source
-        return _read(text, name or source.name, self.isa, self.assembler, source.preprocessed)
+        return _read(
+            text, name or source.name, self.isa, self.assembler, source.preprocessed, self.known
+        )
 
 
 def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = None) -> Program:
@@ -45,25 +48,34 @@ def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = N
     assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
     preprocessed = name.endswith(PREPROCESSED_SUFFIXES)
     try:
-        return _read(text, name, isa, assembler, preprocessed)
+        return _read(text, name, isa, assembler, preprocessed, {})
     except AssemblyError as error:
         for other in ISA_NAMES if error.line and not assembler.command else ():
             with suppress(InputError):
                 if other != isa.name:
-                    _read(text, name, get_isa(other), assembler, preprocessed)
+                    _read(text, name, get_isa(other), assembler, preprocessed, {})
                     break
         else:
             raise
     raise InputError(f"{name}: this is {other} assembly, but the CPU runs {isa.name}")
 
 
-def _read(text: str, name: str, isa: Isa, assembler: Assembler, preprocessed: bool) -> Program:
+def _read(
+    text: str,
+    name: str,
+    isa: Isa,
+    assembler: Assembler,
+    preprocessed: bool,
+    known: dict[object, Step],
+) -> Program:
     source = lex(text, name, isa.name, preprocessed)
     definitions = read_definitions(source, isa.name, assembler)
     opaque = definitions.opaque(source)
-    probed = probe(source, isa, assembler, definitions, opaque)
+    probed = probe(source, isa, assembler, definitions, opaque, known)
     labels = read_labels(source, probed, definitions)
     rules = read_rules(source, isa)
     pins = find_pins(source, probed, labels, rules, definitions)
     blocks = find_blocks(source, probed.steps, labels, rules, pins)
-    return Program(source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks)
+    return Program(
+        source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks, known
+    )

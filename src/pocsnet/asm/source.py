@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
 from pathlib import Path
+from sys import intern
 
 from pocsnet.errors import InputError
 
@@ -36,16 +37,19 @@ class Kind(IntEnum):
 
 @dataclass(slots=True)
 class Statement:
-    """`lead:start` holds the comments before it, and `end:stop` the rest of its line."""
+    """It spans `lead:stop`: the comments before it, itself, and the rest of its line."""
 
     kind: Kind
     text: str  # on one line and without comments; a label's name
     word: str  # the mnemonic or directive, in lower case; "=" for an assignment
     section: str
     lead: int
-    start: int
-    end: int
+    margin: int  # from `lead` to the statement itself; a small number takes no memory
     stop: int
+
+    @property
+    def start(self) -> int:
+        return self.lead + self.margin
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,7 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
         lead, position = position, match.end()
         raw = text[start:end]
         if group == 2:
-            kind, body, word = Kind.LABEL, raw, ""
+            kind, body, word = Kind.LABEL, intern(raw), ""
         else:
             kind, body, word = parsed.get(raw) or parsed.setdefault(raw, _parse(raw, group == 1))
         if kind is Kind.PREPROCESSOR:
@@ -190,17 +194,17 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
             kind = Kind.DEBUG
             if run := _DEBUG_RUN.match(text, position):
                 position = run.end()
-        yield Statement(kind, body, word, section, lead, start, end, position)
+        yield Statement(kind, body, word, section, lead, start - lead, position)
 
 
 def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     body = raw
     if "/" in body or "\n" in body:
         body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", body))
-    body = body.replace("\n", " ").strip(" \t\r\f\v")
+    body = intern(body.replace("\n", " ").strip(" \t\r\f\v"))
     if is_preprocessor:
         return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
-    word = body.split(None, 1)[0].lower() if body.strip() else "?"
+    word = intern(body.split(None, 1)[0].lower()) if body.strip() else "?"
     if ("=" in body or ".req" in body.lower()) and _ASSIGNMENT.match(body):
         return Kind.DIRECTIVE, body, "="
     if word[0] != ".":
@@ -236,14 +240,14 @@ def _with_fences(text: str, statements: list[Statement]) -> Iterator[Statement]:
 
     def fences(words: list[str], section: str, lead: int, stop: int) -> Iterator[Statement]:
         for word in words:
-            yield Statement(Kind.FENCE, word, word, section, lead, stop, stop, stop)
+            yield Statement(Kind.FENCE, word, word, section, lead, stop - lead, stop)
             lead = stop
 
     for statement in statements:
         if before := take(statement.start):
             stop = statement.lead + len(text[statement.lead : statement.start].rstrip(" \t"))
             yield from fences(before, statement.section, statement.lead, stop)
-            statement.lead = stop
+            statement.lead, statement.margin = stop, statement.start - stop
         beside = take(statement.stop)
         if beside and (statement.kind is Kind.DEBUG or FENCE_MARK.search(statement.text)):
             beside = []  # the mark is in a string
