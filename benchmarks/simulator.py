@@ -1,13 +1,13 @@
-"""Compare the simulators with llvm-mca, in accuracy and in speed, on a folder of assembly.
+"""Compare the simulators with llvm-mca, in accuracy and in speed.
 
-    python benchmarks/simulator.py FOLDER cortex-a55 cortex-a53 [--most 3000] [--worst 5]
+    python benchmarks/simulator.py CORPUS [--most 3000] [--worst 5]
 
-Each distinct block of six or more instructions is timed as it stands and in a random valid order.
-Prints a line of JSON for each CPU. Times are CPU time.
+CORPUS has a folder of assembly for each instruction set, named after a CPU that runs it, such as
+CORPUS/cortex-a55. Each distinct block of six or more instructions is timed as it stands and in a
+random valid order, on every imported CPU of that instruction set. Times are CPU time.
 """
 
 import argparse
-import json
 import os
 import random
 import time
@@ -22,7 +22,7 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.isa.instruction import Instruction, Isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import read_text
-from pocsnet.cpu import Cpu, load_cpu
+from pocsnet.cpu import Cpu, load_cpu, shipped_names
 from pocsnet.cpu.importer.mca import Mca, find_mca, spelling
 from pocsnet.cpu.layout import Ints, Operations
 from pocsnet.cpu.operations import time_blocks
@@ -87,7 +87,7 @@ def nanoseconds_per_instruction(cpu: Cpu, blocks: list[Block]) -> float:
     return 1e9 * min(times) / REPEATS / len(ops.table)
 
 
-def measure(cpu: Cpu, blocks: list[Block], worst: int) -> dict[str, object]:
+def measure(cpu: Cpu, blocks: list[Block], worst: int) -> dict[str, str]:
     isa, rng = get_isa(cpu.isa), random.Random(0)
     both = blocks + [shuffled(block, isa, rng) for block in blocks]
     codes, loops = zip(*both, strict=True)
@@ -103,31 +103,34 @@ def measure(cpu: Cpu, blocks: list[Block], worst: int) -> dict[str, object]:
     kept = ~np.isnan(theirs).any(axis=0)
     our_change, their_change = (np.diff(side[:, kept], axis=0)[0] for side in (ours, theirs))
     return {
-        "cpu": cpu.name,
-        "blocks": int(kept.sum()),
-        "refused_by_llvm_mca": int((~kept).sum()),
-        "loops": sum(loops) // 2,
-        "untimed_percent": round(100 * time_blocks(cpu, codes).untimed / sum(map(len, codes)), 3),
-        "mean_error_percent": round(100 * errors[kept].mean(), 3),
-        "exact_percent": round(100 * (errors[kept] == 0).mean(), 2),
-        "change_exact_percent": round(100 * (abs(our_change - their_change) < 0.5).mean(), 2),
-        "change_reversed_percent": round(100 * (our_change * their_change <= -0.25).mean(), 2),
-        "ns_per_instruction": round(nanoseconds_per_instruction(cpu, blocks), 1),
-        "llvm_mca_ns_per_instruction": round(1e9 * seconds / simulated),
+        "CPU": cpu.name,
+        "Blocks": f"{kept.sum():,}",
+        "Mean error": f"{errors[kept].mean():.2%}",
+        "Exact": f"{np.mean(errors[kept] == 0):.1%}",
+        "Change exact": f"{np.mean(abs(our_change - their_change) < 0.5):.1%}",
+        "Change reversed": f"{np.mean(our_change * their_change <= -0.25):.2%}",
+        "Untimed": f"{time_blocks(cpu, codes).untimed / sum(map(len, codes)):.1%}",
+        "ns an instruction": f"{nanoseconds_per_instruction(cpu, blocks):.0f}",
+        "llvm-mca, ns": f"{1e9 * seconds / simulated:,.0f}",
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("cpus", nargs="+", type=load_cpu, help="of one instruction set")
+    parser.add_argument("corpus", type=Path)
     parser.add_argument("--most", type=int, default=3000, help="blocks to sample")
     parser.add_argument("--worst", type=int, default=0, help="print this many of the worst blocks")
     arguments = parser.parse_args()
-    blocks = blocks_in(arguments.folder, get_isa(arguments.cpus[0].isa))
-    blocks = random.Random(0).sample(blocks, min(arguments.most, len(blocks)))
-    for cpu in arguments.cpus:
-        print(json.dumps(measure(cpu, blocks, arguments.worst)), flush=True)
+    cpus = [cpu for cpu in map(load_cpu, shipped_names()) if cpu.source.startswith("llvm-mca")]
+    rows = []
+    for owner in (cpu for cpu in cpus if (arguments.corpus / cpu.name).is_dir()):
+        blocks = blocks_in(arguments.corpus / owner.name, get_isa(owner.isa))
+        blocks = random.Random(0).sample(blocks, min(arguments.most, len(blocks)))
+        rows += [measure(cpu, blocks, arguments.worst) for cpu in cpus if cpu.isa == owner.isa]
+    if not rows:
+        parser.error(f"{arguments.corpus} has no folder named after a CPU")
+    for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

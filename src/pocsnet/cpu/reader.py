@@ -153,7 +153,7 @@ def _cpu(file: _Value, path: Path, depth: int) -> Cpu:
             given["extends"].refuse(str(error))
         if file.get("isa", base.isa).text() != base.isa:
             given["isa"].refuse(f"the CPU that it extends is {base.isa}")
-    cpu = _machine(file, replace(base, name=file.get("name", path.stem).text()))
+    cpu = _machine(file, replace(base, name=file.get("name", "").text() or path.stem))
     timings = dict(base.timings) | _timings(file.get("timing", []), cpu)
     for entry in file.get("override", []).items():
         _override(entry, cpu, timings)

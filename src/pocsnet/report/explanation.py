@@ -1,7 +1,8 @@
 """`pocsnet explain`: one block's timelines, its stalls, and what other options would save."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from pocsnet.asm.cohesion import block_graph
 from pocsnet.asm.graph import Memory
@@ -44,7 +45,7 @@ def explain(program: Program, cpu: Cpu, options: Options, line: int | None = Non
     rows = block.timeline_after or block.timeline_before
     graph, starts = block_graph(output, number, options.memory, cpu.fusions, cpu.errata)
     obstacles = Obstacles(output.blocks[number], graph, starts, rows)
-    sections = [
+    sections: list[Iterable[str]] = [
         _heading(scheduled, number, block),
         _chart("Before" if block.timeline_after else "Timeline", block.timeline_before),
         _chart("After", block.timeline_after or ()),
@@ -83,7 +84,8 @@ def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[
     before, after, bound = (f"{round(n, 1):,g}" for n in (block.before, block.after, block.bound))
     unit = f"Simulated cycles{' an iteration' * block.is_loop} on {shown(scheduled.cpu.name)}"
     if block.timeline_after:
-        yield f"{unit}: {before} before, {after} after"
+        note = "; it gains only between its neighbours" * (block.after == block.before)
+        yield f"{unit}: {before} before, {after} after{note}"
     else:
         yield f"{unit}: {before}; left alone, as {_LEFT_ALONE[scheduled.blocks[number].verdict]}"
     gap = block.after - block.bound
@@ -103,7 +105,7 @@ def _chart(title: str, rows: Sequence[Row]) -> Iterator[str]:
     origin = None
     for row in rows:
         start = max(row.issue - row.stall, 0, row.issue - CHART_WIDTH // 2)
-        if origin is None or start < origin or row.issue >= origin + CHART_WIDTH - 4:
+        if origin is None or start < origin or row.issue >= origin + CHART_WIDTH:
             label, origin = title if origin is None else "", start // 5 * 5
             ruler = "".join(f"{origin + cycle:<10}" for cycle in range(0, CHART_WIDTH, 10))
             yield f"{label:<{width + 9}}{ruler}".rstrip()
@@ -132,40 +134,37 @@ def _freedom(rows: Sequence[Row], obstacles: Obstacles, line: int | None) -> Ite
             yield from (f"  {limit}" for limit in obstacles.of_statement(position))
 
 
-def _alternatives(scheduled: Scheduled, number: int) -> Iterator[str]:
+def _looser_options(given: Options) -> Iterator[tuple[str, Options]]:
+    """Each with the flags that ask for it, mildest first."""
+    modes = list(Memory)
+    for memory, rename in product(modes[modes.index(given.memory) :], sorted({given.rename, True})):
+        flags = ["--rename"] * (rename != given.rename)
+        flags += [f"--memory {memory}"] * (memory != given.memory)
+        if flags:
+            yield " ".join(flags), replace(given, memory=memory, rename=rename)
+
+
+def _alternatives(scheduled: Scheduled, number: int) -> list[str]:
     """Schedule the block again with each looser option; name those that beat all milder ones."""
-    given, result = scheduled.options, scheduled.blocks[number]
+    given, result, advice = scheduled.options, scheduled.blocks[number], []
 
-    def cycles_with(options: Options) -> float:
-        again = schedule_program(
-            scheduled.program, scheduled.cpu, options, only=range(number, number + 1)
-        )
-        return again.blocks[number].after
+    def saving(options: Options) -> float:
+        only = range(number, number + 1)
+        again = schedule_program(scheduled.program, scheduled.cpu, options, only=only)
+        return result.after - again.blocks[number].after
 
-    found = []
     if given.effort < MAX_EFFORT and result.after - result.bound >= WORTH_MENTIONING:
-        found.append(
-            (
-                f"--effort {MAX_EFFORT}",
-                cycles_with(replace(given, effort=MAX_EFFORT)),
-                result.after,
-                "",
-            )
-        )
-    modes = list(Memory)[list(Memory).index(given.memory) :]
-    tried = {(given.memory, given.rename): result.after}
-    for memory in modes:
-        for rename in sorted({given.rename, True}):
-            if (memory, rename) in tried:
-                continue
-            to_beat = min(cycles for (_, renamed), cycles in tried.items() if renamed <= rename)
-            tried[memory, rename] = cycles_with(replace(given, memory=memory, rename=rename))
-            flags = ["--rename"] * (rename != given.rename) + [f"--memory {memory}"] * (
-                memory != given.memory
-            )
-            condition = _CONDITIONS[memory] if memory != given.memory else ""
-            found.append((" ".join(flags), tried[memory, rename], to_beat, condition))
-    useful = [one for one in found if one[2] - one[1] >= WORTH_MENTIONING]
-    yield "Other options" if useful else "No other option was found to save more."
-    for flags, cycles, _, condition in useful:
-        yield f"  {flags} would save {_counted(result.after - cycles, 'more cycle')}{condition}"
+        advice.append((f"--effort {MAX_EFFORT}", saving(replace(given, effort=MAX_EFFORT)), ""))
+    savings = {given: 0.0}
+    for flags, options in _looser_options(given):
+        milder = max(saved for one, saved in savings.items() if one.rename <= options.rename)
+        savings[options] = saving(options)
+        if savings[options] - milder >= WORTH_MENTIONING:
+            condition = _CONDITIONS[options.memory] if options.memory != given.memory else ""
+            advice.append((flags, savings[options], condition))
+    lines = [
+        f"  {flags} would save {_counted(saved, 'more cycle')}{condition}"
+        for flags, saved, condition in advice
+        if saved >= WORTH_MENTIONING
+    ]
+    return ["Other options", *lines] if lines else ["No other option was found to save more."]

@@ -54,7 +54,7 @@ class Obstacles:
             if (edge := self.above.get(job)) and edge.before >= stalled:
                 if not is_free:
                     blocker = f"{self._line(edge.before)}: {shown(edge.reason)}"
-                    return f"{self._line(job)} could fill the gap, but must follow {blocker}"
+                    return f"{self._line(job)} is independent of it, but must follow {blocker}"
             else:
                 is_free = True
         if is_free:

@@ -23,7 +23,7 @@ _CAUSES = {
     Cause.NONE: "",
     Cause.OPERAND: "needs the result of {other}",
     Cause.UNIT: "unit {unit} is busy",
-    Cause.WRITE_BACK: "must not finish before {other}",
+    Cause.WRITE_BACK: "writes back in order, after {other}",
     Cause.STORE_ORDER: "a store issues after {other}",
 }
 
@@ -141,7 +141,8 @@ def _rows(program: Program, number: int, lines: list[int], events: list[Event]) 
     line_of = [
         line for line, step in zip(lines, block.steps, strict=True) for _ in step.instructions
     ]
-    rows, remaining = [], iter(events)
+    rows: list[Row] = []
+    remaining = iter(events)
     for line, index, step in zip(lines, block.indices, block.steps, strict=True):
         own = list(islice(remaining, len(step.instructions)))
         issue = min((event.issue for event in own), default=rows[-1].issue if rows else 0)
@@ -153,7 +154,7 @@ def _rows(program: Program, number: int, lines: list[int], events: list[Event]) 
 
 
 def _cause(event: Event, line_of: list[int]) -> str:
-    other = f"line {line_of[event.other]}{' of the last iteration' * event.is_carried}"
+    other = f"line {line_of[event.other]}{' of the previous iteration' * event.is_carried}"
     return _CAUSES[event.cause].format(other=other, unit=shown(event.unit))
 
 

@@ -3,6 +3,7 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 100; // list entries drawn at a time, so that a large report opens at once
 const OPEN_BLOCKS = 3;
+const WIDEST_TRACK = 48; // cycles; a longer timeline starts again at the left
 const VERDICTS = {
   one_order: "only one valid order",
   optimal: "optimal already",
@@ -10,7 +11,7 @@ const VERDICTS = {
   unproved: "left alone: the faster order could not be proved equivalent",
 };
 
-const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
+const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 1000 ? 1 : 0 });
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const saved = (item) => item.before - item.after;
 const percent = (item) => `${(item.before ? (100 * saved(item)) / item.before : 0).toFixed(1)}%`;
@@ -48,21 +49,31 @@ function functionsOf(file) {
 
 function bar(kind, start, stop, span) {
   const node = element("span", kind);
-  node.style.left = `${(100 * start) / span}%`;
-  node.style.width = `${(100 * (stop - start)) / span}%`;
+  const [left, right] = [Math.max(start, 0), Math.min(stop, span)];
+  node.style.left = `${(100 * left) / span}%`;
+  node.style.width = `${(100 * (right - left)) / span}%`;
   return node;
 }
 
+function ruler(origin, span) {
+  const cell = (text) => element("span", "note", text);
+  const scale = element("span", "scale", cell(`${origin}`), cell(`${origin + span}`));
+  return element("div", "row", cell("line"), cell(""), cell("issue"), scale);
+}
+
 function timeline(title, rows, span) {
-  const side = element("div", "timeline", element("h4", "", title));
-  const heads = [["note", "line"], ["", ""], ["note", "cycle"], ["note", number(span)]];
-  side.append(element("div", "row", ...heads.map(([kind, text]) => element("span", kind, text))));
+  const side = element("div", "timeline", element("h4", "", title), ruler(0, span));
+  let origin = 0;
   for (const [line, text, issue, done, stall, cause] of rows) {
-    const track = element("span", "track", bar("run", issue, done, span));
+    if (issue < origin || issue >= origin + span) {
+      origin = Math.max(issue - 8, 0);
+      side.append(ruler(origin, span));
+    }
+    const track = element("span", "track", bar("run", issue - origin, done - origin, span));
     const code = element("code", "", text);
     const row = element("div", "row", element("span", "note", `${line}`), code, element("span", "note", `${issue}`), track);
     if (stall) {
-      if (issue) track.append(bar("stall", Math.max(issue - stall, 0), issue, span));
+      if (issue > origin) track.append(bar("stall", issue - stall - origin, issue - origin, span));
       row.append(element("span", "cause", `waits ${counted(stall, "cycle")}: ${cause}`));
     }
     code.title = text;
@@ -109,7 +120,8 @@ function heatMap(block) {
 
 function blockBody(block) {
   const both = [...block.timeline_before, ...(block.timeline_after ?? [])];
-  const span = both.reduce((most, [, , , done]) => Math.max(most, done), 1);
+  const last = both.reduce((most, [, , issue, done]) => Math.max(most, done, issue + 1), 1);
+  const span = Math.min(last, WIDEST_TRACK);
   const title = (word, cycles) => `${word}: ${counted(cycles, "cycle")}${block.is_loop ? " an iteration" : ""}`;
   const sides = element("div", "sides");
   sides.append(timeline(title(block.timeline_after ? "Before" : "Unchanged", block.before), block.timeline_before, span));
@@ -123,8 +135,9 @@ function blockBody(block) {
 
 function blockView(block, rank) {
   const size = counted(block.order.length, "instruction");
+  const aside = saved(block) ? "" : ", faster between its neighbours";
   const outcome = block.timeline_after
-    ? element("span", "gain", `${number(block.before)} → ${counted(block.after, "cycle")}`)
+    ? element("span", "gain", `${number(block.before)} → ${counted(block.after, "cycle")}${aside}`)
     : element("span", "", `${counted(block.before, "cycle")}, ${VERDICTS[block.verdict]}`);
   const untimed = block.untimed ? `; ${block.untimed} with the default timing` : "";
   const facts = `${block.is_loop ? "loop of " : ""}${size}; lower bound ${number(block.bound)}${untimed}`;
