@@ -14,9 +14,13 @@ from pocsnet.errors import InputError
 from pocsnet.options import Options, Scheduler
 from pocsnet.ordering import solve
 from pocsnet.search.cost import total_cycles
+from pocsnet.search.improve import run_climb, search
 from pocsnet.search.listing import list_schedule
 from pocsnet.search.problems import Problems, assemble, starts_of
 from pocsnet.search.standing import Standing
+
+MOST_TRIALS = 10_000  # in one round of local search
+WORK = 10_000_000  # simulated jobs in one such round
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ def schedule_jobs(
     problem = _problem(ordered, units or {}, issue_width)
     standing = Standing(problem, list_schedule(problem))
     solve(standing, options.scheduler, effort, model, seed)
+    # Jobs differ in length far more than instructions do, which misleads the beam: move them too.
+    for number in range(2 * effort):
+        run_climb(standing, standing.open, min(MOST_TRIALS, WORK // len(ordered)), seed + number)
+        search(standing, 1, seed + number)
     scratch = scratch_for(problem.ops)
     total_cycles(problem, standing.orders, scratch=scratch)
     start = {ordered[job].name: int(scratch.issued[job]) for job in standing.orders}

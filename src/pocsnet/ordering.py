@@ -97,7 +97,7 @@ def _learned_orders(
         problems, shift = windows(take(standing.problems, blocks), WINDOW)
         graphs = None
         if code and model.reads_code:
-            jobs = tuple(job for block in blocks for job in code[0][block].jobs)
+            jobs = tuple(job for block in blocks.tolist() for job in code[0][block].jobs)
             graphs = [Graph(jobs[start:stop], ()) for start, stop in pairwise(problems.block_start)]
         orders[jobs_of(standing.problems, blocks)] = model.propose(problems, graphs) + shift
     return orders

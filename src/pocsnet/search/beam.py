@@ -1,21 +1,20 @@
 """Beam search around a guiding order, for in-order cores.
 
 Level t holds states that have placed t jobs. Of states that placed the same jobs, those that are
-later in every respect are dropped; of the rest, the `width` most promising go on. States that placed
-exactly the guide's first t jobs always go on, so each local gain is carried to the end of a long
+later in every respect are dropped; of the rest, the `width` most promising go on. States that
+placed exactly the guide's first t jobs go first, so each local gain is carried to the end of a long
 block. A search that never had to choose has tried everything, and proves its result optimal.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from pocsnet.cpu import layout
 from pocsnet.cpu.in_order import earliest
 from pocsnet.cpu.layout import CYCLE, FINISH, SLOTS, Ints, Operations
-from pocsnet.cpu.pipes import at
-from pocsnet.jit import inlined, numeric
+from pocsnet.cpu.pipes import at, trailing_zeros, wide
+from pocsnet.jit import fused, numeric
 from pocsnet.search.problems import Flags, Longs, Problems
 from pocsnet.search.states import (
     BASE,
@@ -95,14 +94,14 @@ def beam_search(
     return finals, complete
 
 
-@inlined
+@fused
 def scramble(value: int) -> int:
     """A hash of 31 bits, which serves as the random generator."""
     value = (value ^ value >> 31) * 0x2545F4914F6CDD1D
     return ((value ^ value >> 29) * 0x1B03738712FAD5C9) >> 33 & 0x7FFFFFFF
 
 
-@inlined
+@fused
 def _rank_jobs(problems: Problems, tail: Ints, start: int, order: Ints, guide: Longs) -> None:
     """Describe the jobs. Bit HORIZON - k of NEEDS says that the job k ranks earlier comes first."""
     width = problems.ops.core[layout.ISSUE_WIDTH]
@@ -122,19 +121,19 @@ def _rank_jobs(problems: Problems, tail: Ints, start: int, order: Ints, guide: L
             guide[rank, SLOTS_NEEDED] += slots if slots <= width else 1
 
 
-@inlined
+@fused
 def _slot_time(ops: Operations, row: Ints) -> int:
     return row[CYCLE] * ops.core[layout.ISSUE_WIDTH] + row[SLOTS]
 
 
-@inlined
+@fused
 def _price_jobs(
     ops: Operations, states: States, guide: Longs, size: int, loop: bool, beam: Beam, seed: int
 ) -> None:
     """Run the guide to see what each job costs there, and leave the starting state in row 0."""
     for index in range(states.rows.shape[1]):
         states.rows[0, index] = 0
-    states.sets[0, PENDING] = state = 0
+    states.sets[0, PENDING] = state = wide(0)
     for _ in range(2 if loop else 1):  # an even number of steps for a loop: it ends in row 0
         for rank in range(size):
             advance(ops, states, state, 1 - state, guide[rank, FIRST_OP], guide[rank, STOP_OP])
@@ -154,13 +153,13 @@ def _price_jobs(
         states.sets[0, PENDING] = 0
 
 
-@inlined
+@fused
 def _ready_bit(guide: Longs, rank: int, base: int, done: int) -> int:
     offset = rank - base
-    return np.int64(guide[at(rank), NEEDS] >> (HORIZON - offset) & ~done == 0) << offset
+    return wide(guide[at(rank), NEEDS] >> (HORIZON - offset) & ~done == 0) << offset
 
 
-@inlined
+@fused
 def _place(
     problems: Problems, guide: Longs, start: int, size: int, parent: Longs, child: Longs, rank: int
 ) -> None:
@@ -181,7 +180,7 @@ def _place(
     child[WORK] = parent[WORK] - guide[at(rank), SLOTS_NEEDED]
 
 
-@inlined
+@fused
 def _push(heap: Longs, count: int, key: int) -> None:
     while count and heap[at((count - 1) >> 1)] > key:
         heap[at(count)] = heap[at((count - 1) >> 1)]
@@ -189,7 +188,7 @@ def _push(heap: Longs, count: int, key: int) -> None:
     heap[at(count)] = key
 
 
-@inlined
+@fused
 def _pop(heap: Longs, count: int) -> int:
     """Remove the least of `count + 1` keys. The hole sinks to a leaf first, without branches."""
     least, last, hole = heap[0], heap[at(count)], 0
@@ -202,7 +201,7 @@ def _pop(heap: Longs, count: int) -> int:
     return least
 
 
-@inlined
+@fused
 def _propose(
     ops: Operations, states: States, work: _Work, beam: Beam, state: int, limit: int, count: int
 ) -> tuple[int, bool]:
@@ -222,7 +221,7 @@ def _propose(
         offset = trailing_zeros(ready)
         ready &= ready - 1
         rank = at(sets[BASE] + offset)
-        op, cycle, written = guide[rank, FIRST_OP], np.int64(row[CYCLE]), row[layout.WRITE_BACK]
+        op, cycle, written = guide[rank, FIRST_OP], wide(row[CYCLE]), row[layout.WRITE_BACK]
         if op < guide[rank, STOP_OP]:
             cycle = earliest(ops, row, states.issued, op)
             if not ops.table[at(op), layout.TRAITS] & layout.WRITES_OUT_OF_ORDER:
@@ -247,17 +246,17 @@ def _propose(
     return count, ready == 0
 
 
-@inlined
+@fused
 def _bucket(work: _Work, sets: Longs) -> int:
     return scramble(sets[DONE] + (sets[BASE] << 44)) & (len(work.buckets) - 1)
 
 
-@inlined
+@fused
 def _is_new(ops: Operations, states: States, work: _Work, state: int, strict: int) -> bool:
     """Enter a state in the hash table, unless one with the same jobs makes it useless."""
     sets = states.sets
     bucket = at(_bucket(work, sets[at(state)]))
-    other = np.int64(work.buckets[bucket])
+    other = wide(work.buckets[bucket])
     while other >= 0:
         if (
             sets[at(other), DONE] == sets[at(state), DONE]
@@ -277,7 +276,7 @@ def _is_new(ops: Operations, states: States, work: _Work, state: int, strict: in
     return True
 
 
-@inlined
+@fused
 def _trace(work: _Work, start: int, width: int, state: int, order: Ints) -> None:
     for level in range(len(order) - 1, -1, -1):
         move = work.history[level, state % width]
@@ -288,6 +287,47 @@ def _trace(work: _Work, start: int, width: int, state: int, order: Ints) -> None
         order[level] = work.guide[base + order[level], JOB] - start
         shift = trailing_zeros(~done)
         base, done = base + shift, done >> shift
+
+
+@fused
+def _place_nothing(guide: Longs, size: int, sets: Longs) -> None:
+    sets[BASE] = sets[DONE] = sets[READY] = sets[PRICE] = sets[WORK] = 0
+    for rank in range(size):
+        sets[READY] |= _ready_bit(guide, rank, wide(0), wide(0)) if rank < HORIZON else 0
+        sets[WORK] += guide[rank, SLOTS_NEEDED]
+
+
+@fused
+def _walk_levels(
+    problems: Problems, block: int, limit: int, beam: Beam, states: States, work: _Work
+) -> tuple[int, int, bool]:
+    """Go from state 0 to the last level. Returns its range of states, and whether none was lost."""
+    ops, guide, sets = problems.ops, work.guide, states.sets
+    start = wide(problems.block_start[block])
+    size = problems.block_start[block + 1] - start
+    exhaustive = size <= HORIZON
+    first, stop = wide(0), wide(1)  # the levels take turns in the two halves of `states`
+    for level in range(size):
+        count = wide(0)
+        for state in range(first, stop):
+            count, tried_all = _propose(ops, states, work, beam, state, limit, count)
+            exhaustive &= tried_all
+        first = stop = beam.width - first
+        while count and stop < first + beam.width:
+            count -= 1
+            move = _pop(work.heap, count) & (1 << _MOVE_BITS) - 1
+            parent = move >> _OFFSET_BITS
+            rank = sets[at(parent), BASE] + (move & (1 << _OFFSET_BITS) - 1)
+            _place(problems, guide, start, size, sets[at(parent)], sets[at(stop)], rank)
+            job = guide[at(rank)]
+            exhaustive &= advance(ops, states, parent, stop, job[FIRST_OP], job[STOP_OP])
+            if _is_new(ops, states, work, stop, beam.strict):
+                work.history[level, stop - first] = move
+                stop += 1
+        exhaustive &= count == 0
+        for state in range(first, stop):
+            work.buckets[_bucket(work, sets[state])] = -1
+    return first, stop, exhaustive
 
 
 @numeric
@@ -302,43 +342,18 @@ def _search(
     finals: Ints,
     complete: Flags,
 ) -> None:
-    ops, guide, sets = problems.ops, work.guide, states.sets
     for block in range(len(limits)):
         if limits[block] <= 0:
             continue
-        start, loop = np.int64(problems.block_start[block]), problems.is_loop[block]
+        start, loop = wide(problems.block_start[block]), problems.is_loop[block]
         size = problems.block_start[block + 1] - start
+        _rank_jobs(problems, tail, start, finals[0, start : start + size], work.guide)
+        _price_jobs(problems.ops, states, work.guide, size, loop, beam, seed)
+        _place_nothing(work.guide, size, states.sets[0])
         limit = 1 << 40 if loop else limits[block]
-        _rank_jobs(problems, tail, start, finals[0, start : start + size], guide)
-        _price_jobs(ops, states, guide, size, loop, beam, seed)
-        sets[0, BASE] = sets[0, DONE] = sets[0, READY] = sets[0, PRICE] = sets[0, WORK] = 0
-        for rank in range(size):
-            sets[0, READY] |= _ready_bit(guide, rank, 0, 0) if rank < HORIZON else 0
-            sets[0, WORK] += guide[rank, SLOTS_NEEDED]
-        exhaustive = size <= HORIZON
-        first, stop = 0, 1  # the current level's states; the levels take turns in the two halves
-        for level in range(size):
-            count = 0
-            for state in range(first, stop):
-                count, tried_all = _propose(ops, states, work, beam, state, limit, count)
-                exhaustive &= tried_all
-            first = stop = beam.width - first
-            while count and stop < first + beam.width:
-                count -= 1
-                move = _pop(work.heap, count) & (1 << _MOVE_BITS) - 1
-                parent = move >> _OFFSET_BITS
-                rank = sets[at(parent), BASE] + (move & (1 << _OFFSET_BITS) - 1)
-                _place(problems, guide, start, size, sets[at(parent)], sets[at(stop)], rank)
-                ops_from, ops_to = guide[at(rank), FIRST_OP], guide[at(rank), STOP_OP]
-                exhaustive &= advance(ops, states, parent, stop, ops_from, ops_to)
-                if _is_new(ops, states, work, stop, beam.strict):
-                    work.history[level, stop - first] = move
-                    stop += 1
-            exhaustive &= count == 0
-            for state in range(first, stop):
-                work.buckets[_bucket(work, sets[state])] = -1
+        first, stop, exhaustive = _walk_levels(problems, block, limit, beam, states, work)
         complete[block] = exhaustive and not loop
-        for state in range(first, stop):
+        for state in range(first, stop):  # a loop's finalists go by score, the others' by cycles
             _push(work.heap, state - first, (states.rows[state, FINISH] * (not loop) << 32) + state)
         for place in range(min(len(finals), stop - first)):
             state = _pop(work.heap, stop - first - place - 1) & 0xFFFFFFFF

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.pipes import wide
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
-from pocsnet.jit import inlined, numeric
+from pocsnet.jit import fused, numeric
 from pocsnet.search.beam import scramble
 from pocsnet.search.cost import list_operations
 from pocsnet.search.problems import Longs, Problems
@@ -34,7 +35,7 @@ def climb(problems: Problems, orders: Ints, settings: Climb) -> Ints:
     return orders
 
 
-@inlined
+@fused
 def _move(
     edge_start: Ints, edges: Ints, start: int, order: Ints, source: int, target: int, spare: Ints
 ) -> bool:
@@ -62,7 +63,7 @@ def _move(
     return place != source
 
 
-@inlined
+@fused
 def _draw(random: int, size: int) -> tuple[int, int]:
     """Where a job stands and where it goes. Each power of two is as likely a limit on the way."""
     source = scramble(random) % size
@@ -73,7 +74,7 @@ def _draw(random: int, size: int) -> tuple[int, int]:
     return source, min(source + distance, size - 1) if random & 1 else max(source - distance, 0)
 
 
-@inlined
+@fused
 def _strays(order: Ints, kept: Ints, first: int, stop: int) -> bool:
     """Whether `order` is no closer to the input order than `kept` is, by squared distance."""
     closer = 0
@@ -87,7 +88,7 @@ def _climb(
     problems: Problems, orders: Ints, settings: Climb, scratch: Scratch, spare: Ints, sequence: Ints
 ) -> None:
     for block in range(len(settings.trials)):
-        start, left = np.int64(problems.block_start[block]), settings.trials[block]
+        start, left = wide(problems.block_start[block]), settings.trials[block]
         order = orders[start : problems.block_start[block + 1]]
         kept, least = spare[0], 1 << 62
         for position in range(len(order)):

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.pipes import wide
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
 from pocsnet.jit import inlined, numeric
 from pocsnet.search.problems import Longs, Problems
@@ -22,6 +23,7 @@ def total_cycles(
     A given `scratch` is left holding each operation's issue cycle.
     """
     passes = problems.passes if passes is None else passes
+    orders = np.ascontiguousarray(orders, np.int32)  # any other layout would compile afresh
     totals = np.zeros(len(passes), np.int64)
     sequence = np.empty(len(problems.ops.table), np.int32)
     _total_cycles(problems, orders, passes, scratch or scratch_for(problems.ops), sequence, totals)
@@ -45,7 +47,7 @@ def _total_cycles(
 ) -> None:
     for block in range(len(passes)):
         if passes[block]:
-            start, stop = problems.block_start[block], problems.block_start[block + 1]
+            start, stop = wide(problems.block_start[block]), problems.block_start[block + 1]
             count = list_operations(problems.job_start, start, orders[start:stop], sequence)
             if count:
                 totals[block] = cycles(problems.ops, sequence[:count], passes[block], scratch)

@@ -1,8 +1,8 @@
 """One block as a CP-SAT model of an in-order core.
 
-Each operation takes a run of issue slots; slot s lies in cycle s // width. The model is a relaxation
-of the simulator: it may pick any member of a group of units, and it lets an operation that ends an
-issue group share its cycle. So for straight code its bound is one for the simulator too. A loop is
+Each operation takes a run of issue slots; slot s lies in cycle s // width. The model relaxes the
+simulator: it may pick any member of a group of units, and it lets an operation that ends an issue
+group share its cycle. So for straight code its bound holds for the simulator too. A loop is
 modelled with one schedule for all iterations, and an out-of-order core as if it issued in order:
 there the model only proposes.
 """
@@ -21,7 +21,7 @@ from pocsnet.search.bounds import demands
 from pocsnet.search.paths import ordered_pairs, paths_of, separation
 from pocsnet.search.problems import Problems, precedes
 
-WORK_LIMIT = 2.0  # CP-SAT's deterministic time, which counts work in units of roughly a second
+WORK_LIMIT = 4.0  # CP-SAT's deterministic time, which counts work in units of roughly a second
 
 
 class Solution(NamedTuple):
@@ -37,14 +37,14 @@ def load_solver() -> ModuleType:
     return cp_model
 
 
-def solve(problem: Problems, limit: int, seed: int, work: float = WORK_LIMIT) -> Solution:
+def solve(problem: Problems, limit: int, seed: int) -> Solution:
     """Minimise the cycles of one pass over a batch of one block, looking no higher than `limit`."""
     cp_model = load_solver()
     model = _Model(cp_model.CpModel(), problem, limit)
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
     solver.parameters.random_seed = seed % (1 << 31)
-    solver.parameters.max_deterministic_time = work
+    solver.parameters.max_deterministic_time = WORK_LIMIT
     status = solver.solve(model.model)
     bound = limit + 1 if status == cp_model.INFEASIBLE else int(solver.best_objective_bound)
     order = None

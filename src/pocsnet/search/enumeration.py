@@ -4,7 +4,7 @@ import numpy as np
 
 from pocsnet.cpu.layout import Ints
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
-from pocsnet.jit import inlined, numeric
+from pocsnet.jit import fused, numeric
 from pocsnet.search.cost import list_operations
 from pocsnet.search.problems import Flags, Longs, Problems, input_orders
 
@@ -25,7 +25,7 @@ def exhaustive(problems: Problems, limits: Longs | int = MOST_ORDERS) -> tuple[I
     return orders, complete
 
 
-@inlined
+@fused
 def _next_order(problems: Problems, start: int, order: Ints, place: Ints) -> bool:
     """Varol and Rotem's step: move the highest job left that can go. False after the last order."""
     for job in range(len(order) - 1, 0, -1):

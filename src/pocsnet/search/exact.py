@@ -13,7 +13,7 @@ from pocsnet.search.standing import Standing
 
 MOST_PASSES = 20_000  # that enumeration simulates for one block
 FULL_BEAM = Beam(width=4096, branching=HORIZON, strict=1)
-LONGEST_FOR_SOLVER = 200  # jobs; the model grows with the square
+LONGEST_FOR_SOLVER = 350  # jobs; the model grows with the square
 
 
 def exact(problems: Problems, effort: int = 2, seed: int = 0) -> tuple[Ints, Flags]:

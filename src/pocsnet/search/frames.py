@@ -27,7 +27,7 @@ ROUTES = (0, -1)  # through a block: by its first predecessor and successor, and
 def frames_of(
     graphs: Sequence[Graph], orders: Ints, blocks: NDArray, alone: Problems, cpu: Cpu
 ) -> list[Problems]:
-    """A batch of frames for each route. `alone` holds `blocks`, whose neighbours are in `orders`."""
+    """For each route, the frames of `blocks`: `alone` is their batch. `orders` covers all."""
     code = _ordered_code(graphs, orders)
     reversed_code = [instructions[::-1] for instructions in code]
     successors = [

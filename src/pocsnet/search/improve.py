@@ -19,7 +19,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    1: Budget((16, 32, 48), 0, 250),
+    1: Budget((16, 32, 48), 0, 450),
     2: Budget((16, 32, 64, 128, 128, 256), 1500, 1500),
     3: Budget((16, 32, 64, 128, 256, 256, 512, 512, 1024, 1024), 8000, 8000),
 }
@@ -50,7 +50,8 @@ def search(standing: Standing, effort: int, seed: int) -> None:
 def spend(standing: Standing, budget: Budget, seed: int) -> None:
     problems = standing.problems
     if not problems.in_order:
-        run_climb(standing, standing.open, budget.trials, seed)
+        run_climb(standing, standing.open & ~problems.is_loop, budget.trials, seed)
+        run_climb(standing, standing.open & problems.is_loop, budget.trials // 2, seed)
         return
     for number, (width, style) in enumerate(zip(budget.widths, cycle(STYLES))):
         beam = style._replace(width=width, finalists=4)
@@ -64,10 +65,11 @@ def run_beam(standing: Standing, blocks: Flags, beam: Beam, seed: int) -> None:
         return
     problems = standing.problems
     limits = (standing.totals + (problems.sizes > SHORT)) * blocks
+    has_groups = len(problems.ops.resources) > problems.ops.core[UNIT_COUNT]
+    beam = beam._replace(strict=int(beam.strict and has_groups))
     finals, complete = beam_search(problems, standing.tail, standing.orders, limits, beam, seed)
     for orders in finals[::-1]:
         standing.offer(orders)
-    has_groups = len(problems.ops.resources) > problems.ops.core[UNIT_COUNT]
     if beam.strict or not has_groups:
         standing.prove(complete)
 
@@ -78,7 +80,7 @@ def run_climb(standing: Standing, blocks: Flags, trials: int, seed: int) -> None
         return
     problems = standing.problems
     sizes = problems.sizes.astype(np.int64)
-    allowed = np.minimum(trials, trials * sizes**2 // 500 + 1) * blocks
+    allowed = np.minimum(trials, trials * sizes**2 // 800 + 1) * blocks
     passes = _trial_passes(problems)
     goals = standing.bounds * (passes == problems.passes)
     standing.offer(climb(problems, standing.orders, Climb(allowed, passes, goals, seed)))

@@ -5,6 +5,7 @@ import numpy as np
 from pocsnet.cpu import layout
 from pocsnet.cpu.in_order import earliest, step
 from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.pipes import wide
 from pocsnet.jit import numeric
 from pocsnet.search.paths import Paths, job_paths, paths_of
 from pocsnet.search.problems import Longs, Problems
@@ -48,7 +49,7 @@ def _dispatch(
         start, stop = problems.block_start[block], problems.block_start[block + 1]
         for index in range(len(row)):
             row[index] = 0
-        end = np.int64(start)
+        end = wide(start)
         for job in range(start, stop):
             if not waiting[job]:
                 orders[end] = job
@@ -57,7 +58,7 @@ def _dispatch(
             best, best_key = position, 1 << 62
             for place in range(position, min(end, position + MOST_CANDIDATES)):
                 job = orders[place]
-                op = np.int64(job_start[job])
+                op = wide(job_start[job])
                 cycle = earliest(ops, row, issued, op) if op < job_start[job + 1] else 0
                 key = issue_weight * cycle + priority[job]
                 if key < best_key or (key == best_key and job < orders[best]):
@@ -66,7 +67,7 @@ def _dispatch(
             orders[best] = orders[position]
             orders[position] = job - start
             for op in range(job_start[job], job_start[job + 1]):
-                step(ops, row, issued, np.int64(op))
+                step(ops, row, issued, wide(op))
             for successor in problems.succs[
                 problems.succ_start[job] : problems.succ_start[job + 1]
             ]:

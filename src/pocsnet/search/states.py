@@ -11,8 +11,8 @@ import numpy as np
 from pocsnet.cpu import layout
 from pocsnet.cpu.in_order import step
 from pocsnet.cpu.layout import CYCLE, NEVER, OPENED, SLOTS, Ints, Operations
-from pocsnet.cpu.pipes import at
-from pocsnet.jit import inlined
+from pocsnet.cpu.pipes import at, wide
+from pocsnet.jit import fused
 from pocsnet.search.problems import Longs
 
 MOST_PENDING = 32
@@ -48,27 +48,27 @@ def new_states(ops: Operations, count: int) -> States:
     )
 
 
-@inlined
+@fused
 def enter(states: States, state: int) -> None:
     """Show the simulator this state's pending results."""
     for entry in range(states.sets[at(state), PENDING]):
         states.issued[at(states.pending[at(state), entry, 0])] = states.pending[at(state), entry, 1]
 
 
-@inlined
+@fused
 def leave(states: States, state: int) -> None:
     for entry in range(states.sets[at(state), PENDING]):
         states.issued[at(states.pending[at(state), entry, 0])] = NEVER
 
 
-@inlined
+@fused
 def _keep_if_pending(states: States, state: int, count: int, op: int, cycle: int) -> int:
     place = at(min(count, MOST_PENDING - 1))
     states.pending[at(state), place, 0], states.pending[at(state), place, 1] = op, cycle
     return count + (cycle + states.reach[at(op)] > states.rows[at(state), CYCLE])
 
 
-@inlined
+@fused
 def advance(
     ops: Operations, states: States, parent: int, child: int, first: int, stop: int
 ) -> bool:
@@ -79,31 +79,28 @@ def advance(
     enter(states, parent)
     for op in range(first, stop):
         step(ops, row, states.issued, op)
-    count = 0
+    count = wide(0)
     for op in range(first, stop):
-        count = _keep_if_pending(states, child, count, op, np.int64(states.issued[at(op)]))
+        count = _keep_if_pending(states, child, count, op, wide(states.issued[at(op)]))
         states.issued[at(op)] = NEVER
     for entry in range(states.sets[at(parent), PENDING]):
-        op = np.int64(states.pending[at(parent), entry, 0])
-        count = _keep_if_pending(states, child, count, op, np.int64(states.issued[at(op)]))
+        op = wide(states.pending[at(parent), entry, 0])
+        count = _keep_if_pending(states, child, count, op, wide(states.issued[at(op)]))
         states.issued[at(op)] = NEVER
     states.sets[at(child), PENDING] = min(count, MOST_PENDING - 1)
     return count < MOST_PENDING
 
 
-@inlined
-def _slot_key(rows: Ints, state: int) -> int:
-    row = rows[at(state)]
-    return (np.int64(row[CYCLE]) << 20) + 2 * row[SLOTS] + row[OPENED]
-
-
-@inlined
+@fused
 def is_no_later(ops: Operations, states: States, state: int, other: int) -> bool:
     """Whether every slot, unit and result is there in `state` when `other` could first use it."""
     rows, pending = states.rows, states.pending
-    if _slot_key(rows, state) > _slot_key(rows, other):
-        return False
     now = rows[at(other), CYCLE]
+    fuller = (rows[at(state), SLOTS] > rows[at(other), SLOTS]) | (
+        rows[at(state), OPENED] > rows[at(other), OPENED]
+    )
+    if rows[at(state), CYCLE] + fuller > now:
+        return False
     for index in range(1, ops.core[layout.STATE_TIMES]):
         if rows[at(state), at(index)] > max(rows[at(other), at(index)], now):
             return False
@@ -119,7 +116,7 @@ def is_no_later(ops: Operations, states: States, state: int, other: int) -> bool
     return True
 
 
-@inlined
+@fused
 def same_turns(ops: Operations, states: States, state: int, other: int) -> bool:
     """Whether the groups of units would hand out their members alike."""
     differences = 0

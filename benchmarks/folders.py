@@ -1,0 +1,23 @@
+"""Reading the CPU=FOLDER arguments of the scheduling benchmarks."""
+
+from pathlib import Path
+
+from pocsnet.asm.cohesion import block_graph
+from pocsnet.asm.graph import Graph, Memory
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.program import read_program
+from pocsnet.asm.source import read_text
+from pocsnet.cpu import Cpu, load_cpu
+
+
+def read_row(row: str) -> tuple[Cpu, list[Graph]]:
+    """The CPU, and the blocks of all .s files under the folder, with default options."""
+    name, _, folder = row.partition("=")
+    cpu, graphs = load_cpu(name), []
+    for path in sorted(Path(folder).rglob("*.s")):
+        program = read_program(read_text(path), str(path), get_isa(cpu.isa))
+        for number in range(len(program.blocks)):
+            graphs.append(block_graph(program, number, Memory.ORDERED, cpu.fusions, cpu.errata)[0])
+    if not graphs:
+        raise SystemExit(f"{row}: no code in .s files there")
+    return cpu, graphs

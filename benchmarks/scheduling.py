@@ -1,0 +1,148 @@
+"""What the ordering stage saves, how fast it runs, and whether the network helps the search.
+
+    python benchmarks/scheduling.py cortex-a55=FOLDER sifive-u74=FOLDER --table savings
+
+Each folder holds .s files for that CPU. Cycles are simulated; times are CPU time on one thread.
+The targets are 25 microseconds an instruction at effort 1, 2 s for a block of 1,000 instructions,
+and that at equal time a search from the network beats one from the list scheduler.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, cycle, islice
+from pathlib import Path
+
+import numpy as np
+from folders import read_row
+from learning import in_windows
+
+from pocsnet.asm.dependencies import graph_of
+from pocsnet.asm.graph import Graph, Memory
+from pocsnet.asm.isa import get_isa
+from pocsnet.cpu import Cpu
+from pocsnet.model.inference import load_model
+from pocsnet.options import Scheduler
+from pocsnet.ordering import order_blocks
+from pocsnet.search.improve import Budget, spend
+from pocsnet.search.listing import list_schedule
+from pocsnet.search.problems import Problems, input_orders, problems_of
+from pocsnet.search.standing import Standing
+
+SHORTEST = 6  # instructions before the closing branch or call, for a block to count in the savings
+LONG = 50  # instructions, for a block to count in the ablation
+MICROSECONDS = (2, 10, 15, 25, 50, 100)  # for each instruction, proposal included
+SCALES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+SEEDS = range(3)
+SETTINGS = [
+    ("list", 0),
+    ("learned", 0),
+    ("list", 1),
+    ("learned", 1),
+    ("learned", 2),
+    ("learned", 3),
+]
+
+
+def length(graph: Graph) -> int:
+    return sum(not instruction.flow for instruction in chain(*graph.jobs))
+
+
+def timed(work: Callable[[], object]) -> tuple[object, float]:
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def savings(cpu: Cpu, graphs: list[Graph], settings: Iterable = SETTINGS) -> Iterator[list]:
+    counted = np.array([length(graph) >= SHORTEST for graph in graphs])
+    loops = np.array([graph.is_loop for graph in graphs])
+    instructions = sum(len(job) for graph in graphs for job in graph.jobs)
+    for name, effort in settings:
+        order = partial(order_blocks, graphs, cpu, scheduler=Scheduler(name), effort=effort)
+        outcomes, seconds = timed(order)
+        cycles = np.array([(one.before, one.after, one.bound) for one in outcomes])
+        sums = [cycles[counted & kind].sum(axis=0) for kind in (~loops, loops)]
+        saved, bound = (
+            " / ".join(f"{1 - total[part] / total[0]:.2%}" if total[0] else "-" for total in sums)
+            for part in (1, 2)
+        )
+        proved = np.mean(cycles[counted, 1] - cycles[counted, 2] < 0.1)
+        yield [name, effort, saved, bound, f"{proved:.0%}", f"{1e6 * seconds / instructions:.1f}"]
+
+
+def search_curve(problems: Problems, propose: Callable) -> np.ndarray:
+    """Rows of microseconds an instruction and saving, for ever larger budgets."""
+    orders, proposing = timed(partial(propose, problems))
+    points = []
+    for scale in SCALES:
+        runs = []
+        for seed in SEEDS:
+            standing = Standing(problems, input_orders(problems))
+            before = np.sum(standing.totals / problems.passes)
+            standing.offer(orders)
+            budget = Budget((scale, 2 * scale, 3 * scale), 0, 8 * scale)
+            _, seconds = timed(partial(spend, standing, budget, seed))
+            saved = 1 - np.sum(standing.totals / problems.passes) / before
+            runs.append((1e6 * (proposing + seconds) / len(problems.ops.table), saved))
+        points.append(np.mean(runs, axis=0))
+        if points[-1][0] > MICROSECONDS[-1]:
+            break
+    return np.array(points)
+
+
+def ablation(cpu: Cpu, graphs: list[Graph]) -> Iterator[list]:
+    problems = problems_of([graph for graph in graphs if length(graph) >= LONG], cpu)
+    model = load_model("default")
+    proposers = {
+        "list scheduler": list_schedule,
+        "network": partial(in_windows, model.propose),
+        "network, no POPOCS": partial(in_windows, partial(model.propose, project=False)),
+    }
+    for name, propose in proposers.items() if len(problems.is_loop) else ():
+        spent, saved = search_curve(problems, propose).T
+        at = np.interp(np.log(MICROSECONDS), np.log(spent), saved, left=np.nan)
+        yield [name, *("-" if np.isnan(value) else f"{value:.2%}" for value in at)]
+
+
+def scaling(cpu: Cpu, graphs: list[Graph]) -> Iterator[list]:
+    """One block made of the folder's code, longest blocks first."""
+    code = chain.from_iterable(chain(*g.jobs) for g in sorted(graphs, key=length, reverse=True))
+    plain = [one for one in code if not one.flow and not one.barrier]
+    blocks = [
+        graph_of(list(islice(cycle(plain), size)), get_isa(cpu.isa), Memory.ORDERED)
+        for size in (1_000, 10_000)
+    ]
+    yield [f"{timed(partial(order_blocks, [block], cpu))[1]:.3f} s" for block in blocks]
+
+
+SAVINGS = ["Scheduler", "Effort", "Saved", "Bound", "Proved optimal", "µs an instruction"]
+TABLES = {
+    "savings": (savings, SAVINGS),
+    "ablation": (ablation, ["Search from", *(f"{limit} µs" for limit in MICROSECONDS)]),
+    "scaling": (scaling, ["1,000 instructions", "10,000 instructions"]),
+    "exact": (partial(savings, settings=[("exact", 2)]), SAVINGS),
+}
+
+
+def main() -> None:
+    examples = Path(__file__).parents[1] / "examples"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="CPU=FOLDER", default=[f"cortex-a55={examples}"])
+    parser.add_argument("--table", action="append", choices=TABLES, help="default: all but exact")
+    arguments = parser.parse_args()
+    rows = {row: read_row(row) for row in arguments.rows}
+    for cpu, graphs in rows.values():
+        order_blocks(graphs[:500], cpu, effort=2)  # loads the kernels and the model
+    for table in arguments.table or list(TABLES)[:-1]:
+        measure, columns = TABLES[table]
+        print(f"\n| Code | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+        for row, (cpu, graphs) in rows.items():
+            for cells in measure(cpu, graphs):
+                print(
+                    f"| {cpu.name}, {Path(row).name} | {' | '.join(map(str, cells))} |", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()
