@@ -144,6 +144,14 @@ def test_a_distant_point_is_projected_to_full_accuracy(m, d):
     assert_close(y, torch.stack(list(map(nearest_point, 1e6 * x, A, b))), atol=1e-6, rtol=0)
 
 
+@pytest.mark.parametrize("rank", [4, 10])
+def test_a_polytope_with_no_interior_survives_rounding_to_float32(rank):
+    A = normal(500, 60, rank) @ normal(500, rank, 10) / rank**0.5
+    b = (A @ normal(500, 10, 1))[..., 0]
+    _, info = epocs(torch.randn(500, 10), A.float(), b.float(), return_info=True)
+    assert info.residual.max() < 1e-3
+
+
 def test_the_tip_of_a_cone_is_not_called_infeasible():
     assert epocs(normal(50, 4), normal(50, 40, 4), 0.0).abs().max() < 1e-12
 

@@ -6,6 +6,7 @@ import torch
 from layers.problems import normal, random_order
 
 from pocsnet.layers import ProjectionError, Status, match
+from pocsnet.orders.decoding import best_order
 from pocsnet.orders.metrics import violations
 
 
@@ -24,11 +25,24 @@ def test_finds_the_best_valid_order_of_each_length(density):
         assert order == [*valid[x[torch.arange(n), valid].sum(1).argmax()].tolist(), *range(n, 6)]
 
 
-def test_a_beam_says_so_and_recovers_a_clear_order():
+def test_a_valid_assignment_is_exact_however_wide_the_order():
     precedes = (torch.rand(80, 80) < 0.02).triu(1)
-    order, info = match(torch.eye(80) + torch.rand(80, 80) / 3, precedes, beam=50, return_info=True)
-    assert not info.exact
+    order, info = match(torch.eye(80) + torch.rand(80, 80) / 3, precedes, return_info=True)
+    assert info.exact
     assert order.tolist() == list(range(80))
+
+
+def test_a_beam_says_so_and_comes_close():
+    scores, precedes = normal(12, 14, 14), random_order(12, 14, density=0.12)
+    best, info = match(scores, precedes, return_info=True)
+    assert info.exact.all()
+    assert best.tolist() == [
+        best_order(*each)[0].tolist() for each in zip(scores, precedes, strict=True)
+    ]
+    found, info = match(scores, precedes, beam=20, return_info=True)
+    assert not info.exact.all()
+    assert not violations(found.numpy(), precedes.numpy()).any()
+    assert scores.gather(2, found[..., None]).sum() > 0.98 * scores.gather(2, best[..., None]).sum()
 
 
 @pytest.mark.parametrize("ordered", [False, True])

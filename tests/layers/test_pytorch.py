@@ -26,7 +26,7 @@ def case(request):
 @pytest.fixture
 def two_threads(monkeypatch):
     before = torch.get_num_threads()
-    monkeypatch.setattr(threads, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "WORK_PER_SLICE", 1)
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)

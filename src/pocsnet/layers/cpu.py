@@ -179,7 +179,7 @@ def polytope_backward(
     totals += [np.zeros(operand.shape) for operand in batch[1:4]]
 
     def differentiate(part: slice) -> list[np.ndarray]:
-        # Each thread sums the gradients of shared operands on its own.
+        # Each slice sums the gradients of shared operands on its own.
         sums = [total[part] if len(total) > 1 else np.zeros(total.shape) for total in totals]
         grads = Polytope._make([*sums, *batch[4:]])
         problem, incoming = (points[part], _polytope_part(batch, part)), _array(grad)[part]

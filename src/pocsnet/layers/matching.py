@@ -16,12 +16,14 @@ from pocsnet.layers.batching import batch_shape, mapped_first, unflatten
 from pocsnet.layers.failures import raise_for_failure
 from pocsnet.layers.ops import ORDER
 from pocsnet.layers.threads import map_slices
+from pocsnet.orders.assignment import best_assignment, guided_order
 from pocsnet.orders.decoding import BEAM, decode
 from pocsnet.orders.structure import new_structure
 from pocsnet.projection.samples import Batch, load, new_sample
 from pocsnet.projection.status import Status
 
-_STATUS, _EXACT, _UNORDERED = 0, 1, 2  # columns of the per-sample outcome
+_STATUS, _EXACT = 0, 1  # columns of the per-sample outcome
+FEW_JOBS = 10  # up to here, the search through the down-sets costs less than a call into SciPy
 _SETTINGS = OrderSettings(CONVERGE, kl=True, windows=True, log=False)
 
 
@@ -33,34 +35,49 @@ class MatchInfo(NamedTuple):
 
 
 @kernel
-def _decode_batch(batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarray) -> None:
-    size = orders.shape[1]
+def _decode_small(
+    batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Screen all samples, and solve the small ordered ones.
+
+    Return each sample's length (0 if it needs no more work), and whether it has an edge.
+    """
+    samples, size = orders.shape
     structure, sample = new_structure(size), new_sample(size)
-    for index in range(len(orders)):
-        status, n, _ = load(batch, index, structure, sample)
-        ordered = False
-        for job in range(0 if status else n):
-            ordered |= structure.first[job] > 0
-        if ordered:
+    pending, ordered = np.zeros(samples, np.int64), np.zeros(samples, np.bool_)
+    for index in range(samples):
+        outcome[index, _STATUS], n, _ = load(batch, index, structure, sample)
+        if outcome[index, _STATUS]:
+            continue
+        for job in range(n):
+            ordered[index] |= structure.first[job] > 0
+        if ordered[index] and n <= FEW_JOBS:
             scores, order = batch.scores[index], orders[index]
             outcome[index, _EXACT] = decode(scores, structure.reduction, n, beam, order)
-            for position in range(n):
-                if scores[position, order[position]] == -np.inf:
-                    proved = outcome[index, _EXACT]
-                    status = Status.INFEASIBLE.value if proved else Status.UNCONVERGED.value
-        outcome[index, _STATUS], outcome[index, _UNORDERED] = status, 0 if status or ordered else n
+        else:
+            pending[index] = n
+    return pending, ordered
 
 
 def _match_batch(batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarray) -> None:
-    from scipy.optimize import linear_sum_assignment  # slow to import
-
-    _decode_batch(batch, beam, orders, outcome)
-    for index in np.flatnonzero(outcome[:, _UNORDERED]):
-        n = outcome[index, _UNORDERED]
-        try:
-            orders[index, :n] = linear_sum_assignment(batch.scores[index, :n, :n], maximize=True)[1]
-        except ValueError:
+    pending, ordered = _decode_small(batch, beam, orders, outcome)
+    for index in np.flatnonzero(pending):
+        n = pending[index]
+        scores = batch.scores[index, :n, :n]
+        if ordered[index]:
+            precedes = batch.precedes[index % len(batch.precedes), :n, :n]
+            order, outcome[index, _EXACT] = guided_order(scores, precedes, beam)
+        else:
+            order = best_assignment(scores)
+        if order is None:
             outcome[index, _STATUS] = Status.INFEASIBLE
+        else:
+            orders[index, :n] = order
+    chosen = np.take_along_axis(batch.scores, orders[..., None], axis=2)[..., 0]
+    real = np.arange(orders.shape[1]) < batch.lengths[:, None]
+    blocked = (np.isneginf(chosen) & real).any(axis=1) & (outcome[:, _STATUS] == Status.OK)
+    proved = outcome[blocked, _EXACT]
+    outcome[blocked, _STATUS] = np.where(proved, Status.INFEASIBLE, Status.UNCONVERGED)
 
 
 @torch.library.custom_op("pocsnet::match", mutates_args=())
@@ -70,7 +87,7 @@ def _match(
     batch, n = batch_shape((P, precedes, lengths), ORDER.ranks), P.shape[-1]
     flat: Any = ORDER.flat((P.cpu().double(), precedes, lengths), batch)
     samples = math.prod(batch)
-    orders, outcome = np.tile(np.arange(n), (samples, 1)), np.ones((samples, 3), np.int64)
+    orders, outcome = np.tile(np.arange(n), (samples, 1)), np.ones((samples, 2), np.int64)
 
     def solve(part: slice) -> None:
         _match_batch(cpu.order_batch(*flat, _SETTINGS, part), beam, orders[part], outcome[part])
@@ -87,7 +104,7 @@ def _match(
 def _(P: Tensor, precedes: Tensor | None, lengths: Tensor | None, *_: Any) -> tuple[Tensor, Tensor]:
     batch = batch_shape((P, precedes, lengths), ORDER.ranks)
     return P.new_empty((*batch, P.shape[-1]), dtype=torch.int64), P.new_empty(
-        (*batch, 3), dtype=torch.int64
+        (*batch, 2), dtype=torch.int64
     )
 
 
@@ -106,8 +123,9 @@ def match(
 ) -> Any:
     """The valid order that maximises the sum of P[..., t, order[..., t]].
 
-    With no edges this is an assignment problem, and exact. With edges it is exact while no size has
-    more than `beam` down-sets, and a beam search beyond. It runs on the CPU and has no gradient.
+    With no edges this is an assignment problem, and exact. With edges it is exact if the best
+    assignment is valid or no size has more than `beam` down-sets, and else a beam search. It runs
+    on the CPU and has no gradient.
 
     Args:
         P: [..., t, i], any scores. A score of -inf forbids that position.

@@ -5,11 +5,13 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
 # Roughly the multiply-adds that a thread does in the time that it takes to wake one.
-WORK_PER_THREAD = 500_000
+WORK_PER_SLICE = 1_000_000
+SLICES_PER_THREAD = 4
 
 
 @functools.cache
@@ -18,12 +20,26 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="pocsnet")
 
 
-def map_slices(function: Callable[[slice], object], samples: int, work: int) -> list:
-    """Call `function` on slices that cover the batch. `work` estimates the cost of one sample."""
-    threads = min(samples, samples * work // WORK_PER_THREAD, torch.get_num_threads())
-    if threads < 2:
+def map_slices(function: Callable[[slice], Any], samples: int, work: int) -> list[Any]:
+    """Call `function` on slices that cover the batch. `work` estimates the cost of one sample.
+
+    Samples differ in cost, so there are more slices than threads, and whoever is free takes one.
+    """
+    threads = torch.get_num_threads()
+    count = min(samples, samples * work // WORK_PER_SLICE, SLICES_PER_THREAD * threads)
+    if min(threads, count) < 2:
         return [function(slice(None))]
-    cuts = [samples * thread // threads for thread in range(threads + 1)]
-    mine, *others = itertools.starmap(slice, itertools.pairwise(cuts))
-    futures = [_pool(os.getpid()).submit(function, part) for part in others]
-    return [function(mine), *(future.result() for future in futures)]
+    results, tickets = [None] * count, itertools.count()
+
+    def serve() -> None:
+        while (index := next(tickets)) < count:
+            results[index] = function(
+                slice(samples * index // count, samples * (index + 1) // count)
+            )
+
+    helpers = [_pool(os.getpid()).submit(serve) for _ in range(min(threads, count) - 1)]
+    serve()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results

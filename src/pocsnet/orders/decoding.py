@@ -8,6 +8,8 @@ from pocsnet.orders.downsets import Level, contains, next_level, predecessor_bit
 from pocsnet.orders.structure import structure
 
 BEAM = 4096  # above 3,432, the most down-sets of one size that 14 jobs can have
+# Once the search is no longer exact, its beam narrows to this over n^2, which bounds its work.
+BEAM_WORK = 1 << 23
 
 
 @kernel
@@ -47,6 +49,7 @@ def decode(scores: np.ndarray, precedes: np.ndarray, n: int, beam: int, order: n
         value, chosen = _best_steps(level, value, scores[position])
         sets = level.sets
         if len(sets) > beam:
+            beam = min(beam, max(BEAM_WORK // (n * n), 16))
             kept = _most_promising(sets, value, scores[position + 1 : n, :n], beam)
             sets, value, chosen, exact = sets[kept], value[kept], chosen[kept], False
         trail.append((level.parent[chosen], level.job[chosen]))

@@ -22,15 +22,17 @@ from pocsnet.projection.basis import (
     release_row,
 )
 from pocsnet.projection.linear import add_scaled, assign, dot, set_all
-from pocsnet.projection.rows import Polytope, add_row, clamp, row_dot, screen, select
+from pocsnet.projection.rows import Polytope, add_row, clamp, row_dot, screen, select, violation
 from pocsnet.projection.status import Status
 
 # Both are relative to the size of the point.
 VIOLATED = 1e-14
 TIGHT = 1e-12
+OWN_NOISE = 1e-14  # how far this solver's rounding may move a unit normal
+MAX_GAIN = 30.0  # the most by which a combination of rows is taken to magnify the data's rounding
 # What a row's entry in the memo means. A bound's entry is its side.
 SLACK, TOUCHING, BINDING = 0, 1, 2
-_DEPENDENT = -1  # an outcome of `_take_in` besides the statuses
+_EXCUSED = -1  # an outcome of `_take_in` besides the statuses
 
 
 class Solver(NamedTuple):
@@ -40,6 +42,7 @@ class Solver(NamedTuple):
     bound_multipliers: np.ndarray  # [coordinate]
     distances: np.ndarray  # [constraint]: how far outside, when last measured
     normal: np.ndarray
+    widened: np.ndarray  # room for b, lower and upper
     noise: float  # how far rounding of the caller's data may have moved a unit normal
 
 
@@ -66,20 +69,20 @@ def _distance(
 
 
 @fused
-def _first_to_release(polytope: Polytope, solver: Solver) -> tuple[float, int]:
+def _first_to_release(polytope: Polytope, solver: Solver, least_rate: float) -> tuple[float, int]:
     """The step at which a multiplier reaches zero, and its slot, or ~coordinate for a bound."""
     basis, step, first = solver.basis, np.inf, 0
     for slot in range(basis.counts[0]):
         rate, multiplier = basis.along_rows[slot], max(solver.row_multipliers[slot], 0.0)
         if (
             multiplier < step * rate
-            and rate > solver.noise
+            and rate > least_rate
             and basis.rows[slot] < polytope.inequalities
         ):
             step, first = multiplier / rate, slot
     for column in range(len(basis.side) if basis.counts[1] else 0):
         rate, multiplier = basis.along_bounds[column], max(solver.bound_multipliers[column], 0.0)
-        if multiplier < step * rate and rate > solver.noise:
+        if multiplier < step * rate and rate > least_rate:
             step, first = multiplier / rate, ~column
     return step, first
 
@@ -104,15 +107,20 @@ def _take_in(
         else:
             normal[column] = factor
         square = orthogonalise(basis, normal)
-        noise = solver.noise * express(basis, polytope)
-        independent = square > noise * noise
-        if not independent and multiplier == 0 and distance <= noise * size:
-            return _DEPENDENT
-        partial, released = _first_to_release(polytope, solver)
-        full = distance / square if independent else np.inf
+        condition = express(basis, polytope)
+        own_noise, noise = OWN_NOISE * condition, solver.noise * min(condition, MAX_GAIN)
+        dependent = square <= max(own_noise, noise) ** 2
+        partial, released = _first_to_release(polytope, solver, noise if dependent else 0.0)
+        # Rounding of the data excuses a small violation only if no exchange can mend it.
+        excuse = noise if partial == np.inf else min(own_noise, noise)
+        if dependent and multiplier == 0 and distance <= excuse * size:
+            return _EXCUSED
+        if dependent and partial == np.inf:
+            return Status.INFEASIBLE.value
+        full = distance / square if square > own_noise**2 else np.inf
         step = min(partial, full)
         if not step < np.inf:
-            return Status.INFEASIBLE.value
+            return Status.UNCONVERGED.value
         add_scaled(y, -step, normal)
         add_scaled(solver.row_multipliers, -step, basis.along_rows[: basis.counts[0]])
         if basis.counts[1]:
@@ -177,7 +185,7 @@ def _round(polytope: Polytope, solver: Solver, size: float, y: np.ndarray) -> tu
                     if outcome > 0:
                         return outcome, taken
                     distances[which] = 0.0
-                    taken += outcome != _DEPENDENT
+                    taken += outcome != _EXCUSED
 
 
 @fused
@@ -196,41 +204,76 @@ def _start(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> 
 @fused
 def _record(
     polytope: Polytope, solver: Solver, size: float, y: np.ndarray, memo: np.ndarray
-) -> float:
-    """Note which constraints y touches, and return its worst violation in the rows' own units."""
-    rows, worst = len(solver.scales), 0.0
+) -> None:
+    """Note which constraints y touches."""
+    rows = len(solver.scales)
     for row in range(rows):
-        distance = solver.distances[row]
-        if solver.scales[row] and (distance >= -TIGHT * size or row >= polytope.inequalities):
-            memo[row] = TOUCHING
-            worst = max(worst, _distance(polytope, solver.scales, row, y)[0] / solver.scales[row])
+        touching = solver.distances[row] >= -TIGHT * size or row >= polytope.inequalities
+        memo[row] = TOUCHING if touching and solver.scales[row] else SLACK
     for slot in range(solver.basis.counts[0]):
         memo[solver.basis.rows[slot]] = BINDING
     for column in range(len(polytope.lower)):
         distance, side = _distance(polytope, solver.scales, rows + column, y)
         memo[rows + column] = side if distance >= -TIGHT * size else 0.0
-    return worst
+
+
+@fused
+def _size(x: np.ndarray, y: np.ndarray) -> float:
+    """The size of y, with a floor: at the tip of a cone y is nothing but rounding."""
+    return math.sqrt(dot(y, y)) + 1e-6 * math.sqrt(dot(x, x))
 
 
 @fused
 def _solve(
     polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, memo: np.ndarray
-) -> tuple[int, float, int]:
-    """Return (status, residual, constraints taken in)."""
+) -> tuple[int, int]:
+    """Return (status, constraints taken in)."""
     _start(polytope, solver, x, y)
-    # At the tip of a cone y is nothing but rounding, so its size needs a floor.
-    floor, steps = 1e-6 * math.sqrt(dot(x, x)), 0
+    steps = 0
     while steps <= 100 * len(solver.distances):
-        size = math.sqrt(dot(y, y)) + floor
+        size = _size(x, y)
         status, taken = _round(polytope, solver, size, y)
         steps += taken
-        if status:
-            return status, np.nan, steps
-        if taken == 0:
-            clamp(polytope, y)
-            return status, _record(polytope, solver, size, y, memo), steps
+        if status or taken == 0:
+            _record(polytope, solver, size, y, memo)
+            return status, steps
         _polish(polytope, solver.basis, y)
-    return Status.UNCONVERGED.value, np.nan, steps
+    return Status.UNCONVERGED.value, steps
+
+
+@kernel
+def _widen(polytope: Polytope, solver: Solver, margin: float) -> Polytope:
+    """Move all inequalities and bounds outward."""
+    rows, bounds, room = len(polytope.b), len(polytope.lower), solver.widened
+    b, lower, upper = room[:rows], room[rows : rows + bounds], room[rows + bounds :]
+    for row in range(rows):
+        movable = solver.scales[row] and row < polytope.inequalities
+        b[row] = polytope.b[row] + (margin / solver.scales[row] if movable else 0.0)
+    for column in range(bounds):
+        lower[column], upper[column] = (
+            polytope.lower[column] - margin,
+            polytope.upper[column] + margin,
+        )
+    return Polytope(
+        polytope.entries, b, lower, upper, polytope.starts, polytope.columns, polytope.inequalities
+    )
+
+
+@kernel
+def _solve_within_rounding(
+    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, memo: np.ndarray
+) -> tuple[int, int]:
+    """Rounding can empty a polytope that has no interior. So a failure gets another try, with a
+    margin of rounding size for the point reached; the margin shrinks again if that point does."""
+    attempt, margin, steps = polytope, 0.0, 0
+    while True:
+        status, taken = _solve(attempt, solver, x, y, memo)
+        steps += taken
+        fitting = 2 * solver.noise * _size(x, y)
+        if not (margin == 0 < fitting if status else margin > 4 * fitting):
+            clamp(polytope, y)
+            return status, steps
+        attempt, margin = _widen(polytope, solver, fitting), fitting
 
 
 @kernel
@@ -251,14 +294,16 @@ def forward(
         np.empty(size),
         np.empty(rows + batch.lower.shape[1]),
         np.empty(size),
+        np.empty(rows + 2 * size),
         data_noise(rounding),
     )
     for index in range(len(x)):
-        polytope = select(batch, index)
-        status, worst, steps = screen(polytope, x[index], solver.scales), np.nan, 0
+        polytope, y = select(batch, index), value[index]
+        status, steps = screen(polytope, x[index], solver.scales), 0
         if not status:
-            status, worst, steps = _solve(polytope, solver, x[index], value[index], memo[index])
+            status, steps = _solve_within_rounding(polytope, solver, x[index], y, memo[index])
         if status:
-            set_all(value[index], np.nan)
+            set_all(y, np.nan)
         memo[index, -1] = not status
-        info[index, 0], info[index, 1], info[index, 2] = status, worst, steps
+        info[index, 0], info[index, 2] = status, steps
+        info[index, 1] = np.nan if status else violation(polytope, y)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pocsnet.jit import fused, kernel
-from pocsnet.projection.active_set import BINDING, TOUCHING, data_noise
+from pocsnet.projection.active_set import BINDING, MAX_GAIN, OWN_NOISE, TOUCHING, data_noise
 from pocsnet.projection.basis import Basis, bind_row, express, new_basis, orthogonalise
 from pocsnet.projection.lanes import (
     zeros,
@@ -56,7 +56,12 @@ def _span_face(
             if memo[row] == kind:
                 scale = _load_normal(polytope, row, normal)
                 square = orthogonalise(basis, normal)
-                if square > 0.01 or square > (noise * express(basis, polytope)) ** 2:
+                independent = square > 0.01  # by so much that the condition cannot matter
+                if not independent:
+                    condition = express(basis, polytope)
+                    data = noise * min(condition, MAX_GAIN) if kind == TOUCHING else 0.0
+                    independent = square > max(OWN_NOISE * condition, data) ** 2
+                if independent:
                     bind_row(basis, row, scale, normal, square)
                 else:
                     redundant[count] = row

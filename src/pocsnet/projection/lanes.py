@@ -158,7 +158,8 @@ def zeros(rows: int, columns: int) -> np.ndarray:
 @fused
 def blocks(start: int, stop: int) -> range:
     """The blocks that cover the indices start..stop."""
-    return range(np.uint64(start) >> np.uint64(3), np.uint64(stop + np.uint8(7)) >> np.uint64(3))
+    width = np.uint64(WIDTH)
+    return range(np.uint64(start) // width, (np.uint64(stop) + np.uint64(WIDTH - 1)) // width)
 
 
 @fused

@@ -57,7 +57,7 @@ GROWTH = 4.0
 MASKED = -1e6
 MAX_STEPS = 2000  # per stage
 # The ridge is the error times a damping, which falls after a full step and rises after a short one.
-FIRST_DAMPING, RELIEF, MAX_DAMPING = 0.3, 0.05, 10.0
+FIRST_DAMPING, RELIEF, MAX_DAMPING = 0.3, 0.02, 10.0
 BOUNDARY = 1e-8  # a Euclidean entry or slack below this counts as zero in the gradient
 
 
@@ -201,7 +201,7 @@ def _solve_stage(
         for index in range(n + count):
             solver.gradient[index] = system.vector[index]
         ridge = max(damping * error, 1e-14)
-        assemble(n, count, order, system, ridge, ridge * n / 4)
+        assemble(n, count, order, system, ridge, ridge * n / 2)
         find_direction(n, count, system, working, ridge)
         step, value = _line_search(n, count, kl, value, solver)
         if step == 0:

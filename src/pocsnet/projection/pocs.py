@@ -4,7 +4,16 @@ import numpy as np
 
 from pocsnet.jit import fused, kernel
 from pocsnet.projection.linear import assign, set_all
-from pocsnet.projection.rows import Polytope, add_row, add_to_row, clamp, row_dot, screen, select
+from pocsnet.projection.rows import (
+    Polytope,
+    add_row,
+    add_to_row,
+    clamp,
+    row_dot,
+    screen,
+    select,
+    violation,
+)
 
 
 @fused
@@ -34,11 +43,7 @@ def forward(
         for _ in range(sweeps):
             _sweep_rows(polytope, scales, y, steps)
             clamp(polytope, y)
-        worst = 0.0
-        for row in range(len(scales)):
-            excess = row_dot(polytope, row, y) - polytope.b[row]
-            worst = max(worst, excess if row < polytope.inequalities else abs(excess))
-        info[index, 1], info[index, 2] = worst, sweeps
+        info[index, 1], info[index, 2] = violation(polytope, y), sweeps
 
 
 @fused

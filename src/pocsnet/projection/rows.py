@@ -97,3 +97,13 @@ def screen(polytope: Polytope, x: np.ndarray, scales: np.ndarray) -> int:
 def clamp(polytope: Polytope, y: np.ndarray) -> None:
     for column in range(len(polytope.lower)):
         y[column] = min(max(y[column], polytope.lower[column]), polytope.upper[column])
+
+
+@fused
+def violation(polytope: Polytope, y: np.ndarray) -> float:
+    """The worst among the rows, in that row's own units."""
+    worst = 0.0
+    for row in range(len(polytope.b)):
+        excess = row_dot(polytope, row, y) - polytope.b[row]
+        worst = max(worst, excess if row < polytope.inequalities else abs(excess))
+    return worst
