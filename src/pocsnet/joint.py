@@ -41,12 +41,14 @@ def search_jointly(problems: Problems, values: Values, orders: Ints, options: Op
             break
         if number:
             target, _ = search.run(values.is_pinned, active, reach)
+        else:
+            search.restart()
         search.approach(target, active)
         search.sequence, real = search.run(np.ones(len(colours), np.bool_), active)
-        improved = real.totals <= totals
+        improved = active & (real.totals <= totals)
         best = np.where(np.repeat(improved, problems.sizes), search.sequence, best)
         colours = np.where(improved[values.blocks], search.colours, colours)
-        totals = np.minimum(totals, real.totals)
+        totals = np.where(improved, real.totals, totals)
         search.sequence, search.colours = best, colours
     colours, _ = recolour(values, colours, best, None, problems.sizes > 0)
     return Joint(best - search.firsts, colours, ideal.bounds)
@@ -62,6 +64,9 @@ class _Search:
         after = np.repeat(self.sequence, np.diff(problems.pred_start))
         self._edges = np.concatenate([np.stack([problems.preds, after], axis=1), values.edges])
         self._seed = options.seed
+
+    def restart(self) -> None:
+        self.sequence, self.colours = input_orders(self.problems) + self.firsts, self.values.unit
 
     def start_from(self, orders: Ints) -> None:
         """Adopt these orders, except those that took a freedom which values lack."""

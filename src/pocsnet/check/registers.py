@@ -32,7 +32,7 @@ class Freedom:
         for unit in units_in(self.routes.reserved[number] & self.convention.renameable):
             if set(old.history.get(unit, ())) != set(new.history.get(unit, ())):
                 return unit, "is reserved"
-        for unit in units_in(self.convention.preserved):
+        for unit in units_in(self.routes.unsaved[number]):
             if old.history.get(unit, [])[:1] != new.history.get(unit, [])[:1]:
                 return unit, "may still hold the caller's value"
         for (place, was), now in zip(old.at_fences.items(), new.at_fences.values(), strict=True):

@@ -4,6 +4,8 @@ Every move keeps the colouring valid for the current order, so the search can st
 there is never a spill or a copy to insert.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,10 +13,17 @@ from pocsnet.asm.rename.exchanges import improve_value
 from pocsnet.asm.rename.occupancy import FREE, UNITS, Occupancy, occupy
 from pocsnet.asm.rename.overtaking import Uses, overtake
 from pocsnet.asm.rename.values import ENTRY, Ints, Values
-from pocsnet.jit import numeric
+from pocsnet.jit import fused, numeric
 
 SWEEPS = 4
 CLOSENESS = 2.0  # room between the values in a register lets a later search move them
+
+
+class _Orders(NamedTuple):
+    sequence: Ints
+    position: Ints  # of each job in its block
+    target: Ints
+    wanted: Ints  # its position in the target
 
 
 def recolour(
@@ -26,20 +35,22 @@ def recolour(
     colouring removes, and `colours` must be valid for `sequence`. Without a target the sequence
     stays, and values go back to the registers that they had in the input where they can.
     """
-    wanted = _positions(values, sequence if target is None else target)
-    first, last = _slots(values, _positions(values, sequence))
-    born, dead = ((slots - 1) >> 1 for slots in _slots(values, wanted))
-    owner = np.empty((UNITS, 2 * np.diff(values.job_start).max() + 2), np.int32)
     closeness = 0.0 if target is None else CLOSENESS
+    target = sequence if target is None else target
+    orders = _Orders(
+        sequence.copy(), _positions(values, sequence), target, _positions(values, target)
+    )
+    first, last = _slots(values, orders.position)
+    born, dead = ((slots - 1) >> 1 for slots in _slots(values, orders.wanted))
+    owner = np.empty((UNITS, 2 * np.diff(values.job_start).max() + 2), np.int32)
     lives = (first, last, born, dead)
     state = Occupancy(
         colours.copy(), values.unit, values.allowed, values.group, *lives, owner, closeness
     )
     starts = np.searchsorted(values.uses[:, 1], np.arange(len(sequence) + 1)).astype(np.int32)
     uses = Uses(starts, values.uses, np.empty((2 * np.diff(starts).max(), 4), np.int32))
-    sequence = sequence.copy()
-    _descend(state, uses, values.block_start, values.job_start, blocks, sequence, wanted)
-    return state.colour, sequence
+    _descend(state, uses, values.block_start, values.job_start, blocks, orders)
+    return state.colour, orders.sequence
 
 
 def false_edges(values: Values, colours: Ints, sequence: Ints, among: NDArray[np.bool_]) -> Ints:
@@ -77,13 +88,12 @@ def _descend(
     block_start: Ints,
     job_start: Ints,
     blocks: NDArray[np.bool_],
-    sequence: Ints,
-    wanted: Ints,
+    orders: _Orders,
 ) -> None:
     for block in range(len(blocks)):
         if not blocks[block]:
             continue
-        jobs = sequence[job_start[block] : job_start[block + 1]]
+        jobs = orders.sequence[job_start[block] : job_start[block + 1]]
         slots = 2 * len(jobs) + 2
         for unit in range(UNITS):
             for slot in range(slots):
@@ -94,13 +104,22 @@ def _descend(
             moves = 0
             for value in range(block_start[block], block_start[block + 1]):
                 moves += improve_value(state, value, slots)
-            for start in range(len(jobs) - 1):  # an insertion sort, as far as registers allow
-                place = start
-                while place >= 0 and wanted[jobs[place]] > wanted[jobs[place + 1]]:
-                    if not overtake(state, uses, jobs[place], jobs[place + 1], place, slots):
-                        break
-                    jobs[place], jobs[place + 1] = jobs[place + 1], jobs[place]
-                    moves += 1
-                    place -= 1
+            # The jobs that the target wants first get the first pick of the free registers.
+            for job in orders.target[job_start[block] : job_start[block + 1]]:
+                moves += _advance(state, uses, orders, jobs, job)
             if not moves:
                 break
+
+
+@fused
+def _advance(state: Occupancy, uses: Uses, orders: _Orders, jobs: Ints, job: int) -> bool:
+    """Move a job ahead of those that follow it in the target, as far as registers allow."""
+    start = place = orders.position[job]
+    while place and orders.wanted[jobs[place - 1]] > orders.wanted[job]:
+        passed = jobs[place - 1]
+        if not overtake(state, uses, passed, job, place - 1, 2 * len(jobs) + 2):
+            break
+        jobs[place - 1], jobs[place] = job, passed
+        orders.position[job], orders.position[passed] = place - 1, place
+        place -= 1
+    return place != start

@@ -9,6 +9,8 @@ from pocsnet.asm.isa.decoding import mask_of
 from pocsnet.asm.isa.instruction import Isa
 from pocsnet.errors import InputError
 
+EVERYTHING = -1  # as a mask of units
+
 # System V for x86-64, AAPCS64, and the RISC-V psABI. "a..b" is a range in the order of the units.
 _ROLES = {
     "x86_64": {

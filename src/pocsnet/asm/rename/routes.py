@@ -6,16 +6,14 @@ value that a caller keeps across a call stays live in the callee, whatever the c
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.program import Program
-from pocsnet.asm.rename.conventions import PRIVATE_HELPERS, convention_of
+from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
+from pocsnet.asm.rename.frames import callers_values, frame_registers
 from pocsnet.asm.rename.layout import Exposure, Layout
-from pocsnet.asm.source import Kind
-from pocsnet.asm.unwind import Says
-
-EVERYTHING = -1
 
 # Any other reason to hold a statement in place may mean that unseen code reads its registers.
 _PRIVATE_BARRIERS = frozenset(
@@ -25,13 +23,6 @@ _PRIVATE_BARRIERS = frozenset(
     }
 )
 _PRIVATE_PINS = ("unwind data", "thread-local", "exception range", "exclusive load")
-_PLAIN_UNWIND = frozenset(
-    f".cfi_{word}"
-    for word in (
-        *("startproc", "endproc", "sections", "personality", "restore_state"),
-        *("negate_ra_state", "window_save", "b_key_frame"),
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -44,6 +35,7 @@ class Routes:
     outside: list[int]  # by node: the units that unseen code may read when control leaves it
     observed: dict[int, int]  # by statement, for barriers and pinned ones: what may be read there
     reserved: list[int]  # by block: the units that must hold their values at every instruction
+    unsaved: list[int]  # by block: the units to leave alone until it overwrites them itself
     routines: list[int]  # by block: equal for blocks that branches or falling through join
     has_wide_vectors: bool
 
@@ -86,6 +78,7 @@ class _Router:
             self.outside,
             self._observed(),
             reserved,
+            callers_values(self.program, self.successors, self._entries()),
             routines,
             self._is_wide(),
         )
@@ -210,6 +203,14 @@ class _Router:
         for number in set(range(self.count)) - self.entered:
             self.outside[self.count + number] = EVERYTHING
 
+    def _entries(self) -> set[int]:
+        """The blocks that can be reached other than from their own routine."""
+        numbers = range(self.count)
+        joined = set(chain.from_iterable(self.successors[: self.count]))
+        named = (*self.layout.exported, *self.program.labels.functions)
+        starts = {*map(self.layout.leads_to, named), *chain.from_iterable(self.calls)}
+        return {number for number in numbers if number in starts or number not in joined}
+
     def _observed(self) -> dict[int, int]:
         observed = {}
         for block in self.program.blocks:
@@ -223,25 +224,10 @@ class _Router:
         return observed
 
     def _reserved(self, routines: list[int]) -> list[int]:
-        """What an unwinder or a profiler may read at any instruction of a function."""
-        program, isa = self.program, self.program.isa
-        by_function: dict[str, int] = defaultdict(int)
-        function = ""
-        for index, statement in enumerate(program.source.statements):
-            function = program.labels.functions.get(index, function)
-            if step := program.steps[index]:
-                for one in step.instructions:
-                    if (isa.frame_pointer, isa.stack_pointer) in (move[:2] for move in one.moves):
-                        by_function[function] |= 1 << isa.frame_pointer
-            elif rule := program.rules.get(index):
-                by_function[function] |= rule.units if rule.says is Says.FRAME else 0
-            elif statement.word == ".cfi_lsda":
-                by_function[function] |= self.convention.preserved
-            elif statement.kind is Kind.UNWIND and statement.word not in _PLAIN_UNWIND:
-                by_function[function] = EVERYTHING
+        by_function = frame_registers(self.program)
         by_function |= dict.fromkeys(self.layout.variant_names, EVERYTHING)
         by_routine: dict[int, int] = defaultdict(int)
-        for block, routine in zip(program.blocks, routines, strict=True):
+        for block, routine in zip(self.program.blocks, routines, strict=True):
             by_routine[routine] |= by_function[block.function]
         return [by_routine[routine] for routine in routines]
 

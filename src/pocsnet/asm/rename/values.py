@@ -67,7 +67,7 @@ class ValueFinder:
         self.edges: list[tuple[int, int]] = []
         # Of the block in hand, by unit: its value, the job that last wrote it, its readers since.
         self._held: dict[int, tuple[int, int, list[int]]] = {}
-        self._lent = 0
+        self._lent = self._unsaved = 0
 
     def values(self) -> Values:
         is_live_out = np.zeros(len(self.unit), np.bool_)
@@ -87,7 +87,8 @@ class ValueFinder:
     def add_block(self, number: int, job_starts: Sequence[int]) -> None:
         block, convention = self.program.blocks[number], self.convention
         live_out, written = self.liveness.live_out[number], 0
-        kept = live_out | convention.preserved
+        self._unsaved = self.routes.unsaved[number]
+        kept = live_out | self._unsaved
         for index, step in zip(block.indices, block.steps, strict=True):
             written |= step.writes
             kept |= self.routes.observed.get(index, 0)
@@ -157,10 +158,9 @@ class ValueFinder:
         return value
 
     def _write(self, job: int, unit: int, is_update: bool) -> int:
-        # Until the block itself overwrites a callee-saved register, unwind data may say that it
-        # holds the caller's value. So that value lasts until the first write, which stays put.
+        # The caller's value in a callee-saved register lasts until the first write, which stays.
         is_first = unit not in self._held or self._held[unit][1] == ENTRY
-        ends_saving = is_first and self.convention.preserved >> unit & 1
+        ends_saving = is_first and self._unsaved >> unit & 1
         if ends_saving:
             self._read(job, unit)
         if is_update:
