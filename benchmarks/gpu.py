@@ -11,6 +11,7 @@ import argparse
 import json
 import math
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -20,6 +21,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from layer_problems import Layer, order_as_program, random_orders, random_polytopes, step_of
 from torch import Tensor
 
 from pocsnet.layers import epocs, popocs, reference
@@ -29,7 +31,6 @@ SWEEPS = 20
 AGREEMENT = 1e-4
 CHECKED = 256  # samples that are compared with the float64 reference
 
-Layer = Callable[[Tensor], Tensor]
 Step = Callable[[], Any]
 Case = Iterator[dict[str, Any] | None]  # yields None once it is prepared, and then its results
 
@@ -45,8 +46,13 @@ def timed(step: Step, count: int = 1) -> tuple[float, Any]:
 
 
 def milliseconds(step: Step) -> float:
-    """The median of five bursts of about 20 ms."""
-    count = math.ceil(20 / timed(step)[0])
+    """The median of five bursts of about 30 ms, after up to three that warm up and set their length."""
+    count = 1
+    for _ in range(3):
+        once = timed(step, count)[0]
+        count = math.ceil(30 / once)
+        if once > 30:
+            break
     return statistics.median(timed(step, count)[0] for _ in range(5))
 
 
@@ -56,15 +62,6 @@ def captured(step: Step) -> Step:
     with torch.cuda.graph(graph):
         step()
     return graph.replay
-
-
-def step_of(layer: Layer, x: Tensor, weights: Tensor) -> Step:
-    def step() -> tuple[Tensor, Tensor]:
-        leaf = x.detach().requires_grad_()
-        y = layer(leaf)
-        return y.detach(), torch.autograd.grad(y, leaf, weights)[0]
-
-    return step
 
 
 def errors(found: tuple[Tensor, Tensor], exact: tuple[Tensor, Tensor]) -> dict[str, float]:
@@ -81,37 +78,24 @@ def errors(found: tuple[Tensor, Tensor], exact: tuple[Tensor, Tensor]) -> dict[s
     }
 
 
-def random_orders(batch: int, n: int) -> Tensor:
-    """About n edges each, between randomly labelled jobs."""
-    forward = (torch.rand(batch, n, n) < min(0.5, 2.4 / (n - 1))).triu(1)
-    labels = torch.rand(batch, n).argsort(1)
-    sample = torch.arange(batch)[:, None, None]
-    return forward[sample, labels[..., None], labels[:, None]].to(DEVICE)
-
-
-def random_polytopes(batch: int, m: int, d: int) -> tuple[Tensor, Tensor]:
-    """Unit rows that pass close to a point inside, so that about half of them are violated."""
-    A = torch.nn.functional.normalize(torch.randn(batch, m, d), dim=2)
-    b = (A @ torch.randn(batch, d, 1))[..., 0] + torch.empty(batch, m).uniform_(0.01, 0.1)
-    return A.to(DEVICE), b.to(DEVICE)
-
-
-def _compare_sweeps(fused: Layer, plain: Callable[..., Tensor], finish: Layer, x: Tensor) -> Case:
-    """`plain(x, iterations)` is the reference. One sweep of it is compiled, and then repeated,
-    because all of them at once take minutes. In a CUDA graph the repeats cost no host time."""
-    compiled = torch.compile(partial(plain, iterations=1), fullgraph=True, dynamic=False)
+def _compare_sweeps(fused: Layer, plain: Callable[[int], Any], finish: Layer, x: Tensor) -> Case:
+    """`plain(count)` is the reference for the first `count` samples. One sweep of it is compiled
+    and repeated, since all at once take minutes. In a CUDA graph the repeats cost no host time."""
+    whole = plain(len(x))
+    compiled = torch.compile(partial(whole, iterations=1), fullgraph=True, dynamic=False)
 
     def chained(point: Tensor) -> Tensor:
         for _ in range(SWEEPS):
             point = compiled(point)
         return finish(point)
 
-    def eager(point: Tensor) -> Tensor:
-        return finish(plain(point, iterations=SWEEPS))
+    def eager(sweeps: Callable[..., Tensor], point: Tensor) -> Tensor:
+        return finish(sweeps(point, iterations=SWEEPS))
 
     weights = torch.randn_like(x)
-    ours, theirs = step_of(fused, x, weights), step_of(eager, x, weights)
-    exact = [each[:CHECKED] for each in step_of(eager, x.double(), weights.double())()]
+    ours, theirs = step_of(fused, x, weights), step_of(partial(eager, whole), x, weights)
+    few = x[:CHECKED].double(), weights[:CHECKED].double()
+    exact = step_of(partial(eager, plain(CHECKED)), *few)()
     agreement = {"errors": errors(ours(), exact), "reference_errors": errors(theirs(), exact)}
     steps = {
         "fused": ours,
@@ -132,41 +116,31 @@ def _compare_sweeps(fused: Layer, plain: Callable[..., Tensor], finish: Layer, x
 def order_sweeps(kind: str, n: int) -> Case:
     """The reference is given the order's structure for free; the kernels work it out each time."""
     batch, kl = 4096 if n <= 8 else 1024, kind != "euclidean"
-    precedes = None if kind == "sinkhorn" else random_orders(batch, n)
-    unordered = torch.zeros(n, n, dtype=torch.bool, device=DEVICE)
-    order = reference.order_structure(unordered if precedes is None else precedes, None, True)
+    precedes = None if kind == "sinkhorn" else random_orders(batch, n).to(DEVICE)
+    unordered = torch.zeros(1, n, n, dtype=torch.bool, device=DEVICE)
+
+    def plain(count: int) -> Callable[..., Tensor]:
+        pairs = unordered if precedes is None else precedes[:count]
+        order = reference.order_structure(pairs, None, True)
+        return partial(reference.kl_sweeps if kl else reference.euclidean_sweeps, order=order)
+
     geometry = "kl" if kl else "euclidean"
-    return _compare_sweeps(
-        partial(popocs, precedes=precedes, geometry=geometry, iterations=SWEEPS),
-        partial(reference.kl_sweeps if kl else reference.euclidean_sweeps, order=order),
-        torch.exp if kl else lambda plan: plan,
-        torch.randn(batch, n, n, device=DEVICE),
-    )
+    fused = partial(popocs, precedes=precedes, geometry=geometry, iterations=SWEEPS)
+    finish = torch.exp if kl else lambda plan: plan
+    return _compare_sweeps(fused, plain, finish, torch.randn(batch, n, n, device=DEVICE))
 
 
 def polytope_sweeps(m: int, d: int) -> Case:
-    (A, b), infinity = random_polytopes(1024, m, d), torch.full((1,), math.inf, device=DEVICE)
+    A, b = (each.to(DEVICE) for each in random_polytopes(1024, m, d))
+    rest = {"lower": b.new_full((1,), -math.inf), "upper": b.new_full((1,), math.inf)}
     return _compare_sweeps(
         partial(epocs, A=A, b=b, iterations=SWEEPS),
-        partial(reference.epocs_sweeps, A=A, b=b, lower=-infinity, upper=infinity, equalities=0),
+        lambda count: partial(
+            reference.epocs_sweeps, A=A[:count], b=b[:count], equalities=0, **rest
+        ),
         lambda point: point,
         torch.randn(len(A), d, device=DEVICE),
     )
-
-
-def _order_as_program(precedes: Tensor) -> tuple[Tensor, ...]:
-    """(G, h, E, f) of G y <= h and E y = f, for y = P.flatten()."""
-    batch, n, _ = precedes.shape
-    edges = reference.order_structure(precedes, None, False).edges.flatten(1).float()
-    present, place = edges.topk(int(edges.sum(1).max()))
-    jobs, ones = torch.eye(n), torch.ones(1, n)
-    # Padding asks that a job's position be at most n + 1, since qpth mishandles a row of zeros.
-    signs = jobs[place // n] - present[..., None] * jobs[place % n]
-    rows = signs @ torch.kron(torch.arange(1.0, n + 1)[None], jobs)
-    G = torch.cat([rows, -torch.eye(n * n).expand(batch, -1, -1)], 1)
-    h = torch.nn.functional.pad(torch.where(present > 0, -1.0, n + 1.0), (0, n * n))
-    E = torch.cat([torch.kron(jobs, ones), torch.kron(ones, jobs)])[:-1]
-    return G, h, E, torch.ones(len(E))
 
 
 def _order_layer(x: Tensor, precedes: Tensor) -> Tensor:
@@ -183,13 +157,12 @@ def _against_qpth(shape: tuple[int, ...], batch: int) -> dict[str, Any]:
     else:
         layer, operands, d = epocs, random_polytopes(batch, *shape), shape[1]
     x, weights = torch.randn(2, batch, d, device=DEVICE)
-    few = [each[:CHECKED].cpu() for each in operands]
-    exact = step_of(
-        lambda point: layer(point, *few), *(each[:CHECKED].cpu().double() for each in (x, weights))
-    )()
+    few, wide = [each[:CHECKED] for each in operands], x[:CHECKED].cpu().double()
+    exact = step_of(lambda point: layer(point, *few), wide, weights[:CHECKED].to(wide))()
+    operands = [each.to(DEVICE) for each in operands]
     with torch.device(DEVICE):
         Q, none = torch.eye(d), torch.empty(0)
-        rows = _order_as_program(*operands) if len(shape) == 1 else (*operands, none, none)
+        rows = order_as_program(*operands) if len(shape) == 1 else (*operands, none, none)
     solve = QPFunction(verbose=-1, check_Q_spd=False)
     steps = {
         "fused": step_of(lambda point: layer(point, *operands), x, weights),
@@ -226,7 +199,7 @@ def _training_step(network: Any, batch: int, n: int, project: Callable[..., Tens
     from pocsnet.model import timing_features
     from pocsnet.model.inputs import NEIGHBOURS, Inputs
 
-    lengths, precedes = torch.full((batch,), n, device=DEVICE), random_orders(batch, n)
+    lengths, precedes = torch.full((batch,), n, device=DEVICE), random_orders(batch, n).to(DEVICE)
     features = (
         n * torch.rand(batch, n),
         torch.randn(batch, n, timing_features.NUMBERS),
@@ -309,6 +282,7 @@ def _work(name: str, case: Callable[[], Case], parent: Connection) -> None:
     parent.recv()
     for result in results:
         print(json.dumps({"case": name, **_rounded(result)}), flush=True)
+    os._exit(0)  # an orderly exit of PyTorch takes longer than the timing did
 
 
 def run(cases: dict[str, Callable[[], Case]], prepare_s: float, measure_s: float) -> bool:

@@ -49,10 +49,11 @@ def test_log_probabilities_of_sharp_scores_are_the_reference(scale):
     assert_agrees(popocs, operands, log=True, iterations=4)
 
 
-def test_a_dense_order_takes_its_edges_in_the_references_sequence():
-    level = torch.randperm(12) // 4
-    operands = {"scores": torch.randn(1, 12, 12), "precedes": level[:, None] < level}
-    assert_agrees(popocs, operands, windows=False, iterations=2)
+@geometries
+def test_a_dense_order_takes_its_edges_in_the_references_sequence(geometry):
+    late = torch.randperm(40) >= 3  # the early jobs have more edges than a word has bits
+    operands = {"scores": torch.randn(1, 40, 40), "precedes": late[:, None] < late}
+    assert_agrees(popocs, operands, geometry=geometry, windows=False, iterations=2)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """`reference.euclidean_sweeps` with P in registers throughout.
 
-The sweeps are piecewise linear, so backward needs only to know the piece: one bit per entry and
-sweep for the clamp, and the expected positions for the edges. Forward runs in float64, because in
-float32 an entry near zero lands on the wrong side often enough to change a sample's gradient.
+The sweeps are piecewise linear, so backward needs only to know the piece: in each sweep, one bit
+for each entry's clamp and one for each edge. Forward runs in float64, because in float32 an entry
+near zero lands on the wrong side often enough to change a sample's gradient.
 """
 
 import triton
@@ -10,15 +10,14 @@ import triton.language as tl
 
 from pocsnet.layers.gpu import tiles
 from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
-from pocsnet.layers.gpu.edges import push_apart, push_apart_backward, worst_shortfall
+from pocsnet.layers.gpu.edges import WORD, marked_backward, push_apart, worst_shortfall
 
-WORD = tl.constexpr(32)
-# The tape starts with float64 vectors, of which each sweep has its own means.
-GIVE, PUSH, MEANS = map(tl.constexpr, range(3))
+# The tape starts with these float64 vectors, which carry the edge pass's operands.
+GIVE, MEAN, PUSH, VECTORS = map(tl.constexpr, range(4))
 
 
 def tape_size(block: int, iterations: int) -> int:
-    return block * (4 + iterations * (2 + triton.cdiv(block, WORD.value)))
+    return 2 * block * (VECTORS.value + iterations * -(-block // WORD.value))
 
 
 @triton.jit
@@ -27,11 +26,11 @@ def _vector(memo: tl.tensor, slot: tl.tensor, N: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _words(memo: tl.tensor, sweep: tl.tensor, iterations: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    """Where a sweep's clamp is kept, as [word, job]: bit k of word w is position k * words + w."""
+def _records(memo: tl.tensor, sweep: tl.tensor, N: tl.constexpr) -> tuple:
+    """A sweep's edge marks, and its clamp as [word, job]: bit k of word w is row k * words + w."""
     WORDS: tl.constexpr = (N + WORD - 1) // WORD
-    start = tiles.tape_of(memo, N).to(tl.pointer_type(tl.int32)) + 2 * (MEANS + iterations) * N
-    return start + (sweep * WORDS + tl.arange(0, WORDS)[:, None]) * N + tl.arange(0, N)[None, :]
+    marks = tiles.tape_of(memo, N).to(tl.pointer_type(tl.int32)) + 2 * N * (VECTORS + sweep * WORDS)
+    return marks, marks + (WORDS + tl.arange(0, WORDS)[:, None]) * N + tl.arange(0, N)[None, :]
 
 
 @triton.jit
@@ -85,18 +84,21 @@ def forward(
     give = tiles.restage(give, _vector(memo, GIVE, N))
     sweep = 0
     while sweep < iterations:
+        marks, clamps = _records(memo, sweep, N)
         plan = tl.where(allowed, plan + (row_share * (1 - tl.sum(plan, 1)))[:, None], 0.0)
         mass = tl.sum(plan, 0)
         shift = column_share * (1 - mass)
         if ORDERED:
             mean = tl.sum(plan * position, 0) + (1 - mass) * centre
-            mean = tiles.restage(mean, _vector(memo, MEANS + sweep, N))
-            push = tiles.restage(push_apart(memo, mean, give, None, N), _vector(memo, PUSH, N))
+            mean = tiles.restage(mean, _vector(memo, MEAN, N))
+            push = tiles.restage(
+                push_apart(memo, mean, give, None, marks, N), _vector(memo, PUSH, N)
+            )
             plan += push[None, :] * position
             shift -= push * centre
         plan += shift[None, :]
         kept = allowed & (plan > 0)
-        _store_bits(_words(memo, sweep, iterations, N), kept, N)
+        _store_bits(clamps, kept, N)
         plan = tl.where(kept, plan, 0.0)
         sweep += 1
     residual = tiles.marginal_error(plan, real)
@@ -128,13 +130,14 @@ def backward(
     position = tiles.positions(dtype, N)
     sweep = iterations - 1
     while sweep >= 0:
-        grad = tl.where(_load_bits(_words(memo, sweep, iterations, N), N), grad, 0.0)
+        marks, clamps = _records(memo, sweep, N)
+        grad = tl.where(_load_bits(clamps, N), grad, 0.0)
         shift = column_share.to(dtype) * tl.sum(grad, 0)
         if ORDERED:
             normal = position - centre.to(dtype)[None, :]
-            grad_push = tiles.restage(tl.sum(grad * normal, 0), relay).to(tl.float64)
-            mean, give = tl.load(_vector(memo, MEANS + sweep, N)), tl.load(_vector(memo, GIVE, N))
-            grad_mean = push_apart_backward(memo, mean, give, grad_push, scratch, N)[0]
+            grad_push = tiles.restage(tl.sum(grad * normal, 0), relay)
+            give = tl.load(_vector(memo, GIVE, N)).to(dtype)
+            grad_mean = marked_backward(memo, give, grad_push, marks, N)
             grad += tiles.restage(grad_mean, relay + N)[None, :] * normal
         grad = tl.where(allowed, grad - shift[None, :], 0.0)
         grad -= (row_share.to(dtype) * tl.sum(grad, 1))[:, None]

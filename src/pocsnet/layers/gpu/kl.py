@@ -57,7 +57,7 @@ def _edge_step(
     offset = position - mean[None, :]
     tl.store(slots + MEAN * N, mean)
     variance = tiles.restage(tl.sum(plan * offset * offset, 0), slots + VARIANCE * N)
-    push = push_apart(memo, tl.load(slots + MEAN * N), variance + LEAST_GIVE, None, N)
+    push = push_apart(memo, tl.load(slots + MEAN * N), variance + LEAST_GIVE, None, None, N)
     first, stop = tiles.load_windows(memo, N)
     reach = tl.maximum(stop - first, 1.0) / 2
     growth = 1 + reach * tl.abs(push)
@@ -106,7 +106,9 @@ def forward(
     residual = tiles.marginal_error(plan, real)
     if ORDERED:
         residual = tl.maximum(residual, worst_shortfall(memo, plan, N))
-    tiles.store_matrix(value, or_nan(tl.where(log != 0, logits, plan), status), n, N)
+    tiles.store_matrix(
+        value, or_nan(tl.where(log != 0, tl.minimum(logits, 0.0), plan), status), n, N
+    )
     report(info, status, or_nan(residual, status), iterations)
 
 
@@ -132,7 +134,8 @@ def backward(
     sweep = iterations - 1
     while sweep >= 0:
         slots = _slots(memo, sweep, N)
-        grad -= tl.exp(logits) * tl.sum(grad, 0)[None, :]
+        plan = tl.exp(logits)
+        grad -= plan * tl.sum(grad, 0)[None, :]
         if ORDERED:
             offset = position - tl.load(slots + MEAN * N)[None, :]
             logits += tl.load(slots + TILTED_COLUMN * N)[None, :]
@@ -148,9 +151,10 @@ def backward(
             # Both terms are centred, so the columns of `grad` still sum to zero, which is all that
             # the normalisation before them would do to it.
             spread = offset * offset - variance[None, :]
-            grad += tl.exp(logits) * (grad_mean[None, :] * offset + grad_give[None, :] * spread)
-        logits += tl.load(slots + COLUMN * N)[None, :]
-        grad -= tl.exp(logits) * tl.sum(grad, 1)[:, None]
-        logits += tl.load(slots + ROW * N)[:, None]
+            plan = tl.exp(logits)
+            grad += plan * (grad_mean[None, :] * offset + grad_give[None, :] * spread)
+        column = tl.load(slots + COLUMN * N)[None, :]
+        grad -= plan * tl.exp(column) * tl.sum(grad, 1)[:, None]
+        logits += column + tl.load(slots + ROW * N)[:, None]
         sweep -= 1
     tiles.store_matrix(grad_scores, tl.where(tiles.load_status(memo) == OK, grad, 0.0), n, N)

@@ -13,11 +13,16 @@ from pocsnet.layers.gpu.tiles import scratch_size, tape_offset
 
 # Warps per sample, by block size. A size that is not listed has no kernel.
 SWEEP_WARPS = {8: 1, 16: 1, 32: 1, 64: 2, 128: 8}
+SINKHORN_WARPS = {8: 1, 16: 1, 32: 2, 64: 4, 128: 8}  # more pay where there is no edge pass
 NEWTON_WARPS = {8: 1, 16: 1, 32: 2, 64: 8}
 
 
 def _sweeps(settings: OrderSettings) -> ModuleType:
     return kl if settings.kl else euclidean
+
+
+def _sweep_warps(block: int, ordered: bool) -> int:
+    return (SWEEP_WARPS if ordered else SINKHORN_WARPS)[block]
 
 
 def order_memo_size(n: int, settings: OrderSettings) -> int | None:
@@ -51,7 +56,11 @@ def order_forward(
             newton.forward[(batch,)](*operands, settings.kl, ordered, block, num_warps=warps)
         else:
             _sweeps(settings).forward[(batch,)](
-                *operands, settings.iterations, ordered, block, num_warps=SWEEP_WARPS[block]
+                *operands,
+                settings.iterations,
+                ordered,
+                block,
+                num_warps=_sweep_warps(block, ordered),
             )
     return value, memo, info
 
@@ -78,6 +87,10 @@ def order_backward(
         else:
             ordered = precedes is not None
             _sweeps(settings).backward[(batch,)](
-                *operands, settings.iterations, ordered, block, num_warps=SWEEP_WARPS[block]
+                *operands,
+                settings.iterations,
+                ordered,
+                block,
+                num_warps=_sweep_warps(block, ordered),
             )
     return result, None, None

@@ -51,7 +51,9 @@ def forward(
             scale = tl.load(memo + SCALE * pitch + row)
             low, high = tl.load(memo + LOW * pitch + row), tl.load(memo + HIGH * pitch + row)
             level = tl.sum(normal * point) * scale
-            step = (level - tl.minimum(tl.maximum(level, low), high)) * scale
+            # Not level - clamp(level): a fused multiply-add would leave a slack row a tiny step.
+            step = tl.where(level > high, level - high, tl.where(level < low, level - low, 0.0))
+            step *= scale
             tl.store(tape + row, step)
             point -= step * normal
             row += 1

@@ -22,13 +22,17 @@ def _two_steps(paths: tl.tensor, N: tl.constexpr) -> tl.tensor:
 def _write_classes(links: tl.tensor, sides: tl.tensor, N: tl.constexpr) -> tl.tensor:
     """Each round takes the edges that have the least remaining colour at both of their ends."""
     job = tl.arange(0, N)
+    NONE: tl.constexpr = 2 * N
+    # The colour, and below it whether the column's job is the later one.
+    keys = tl.where(sides != 0, 2 * (job[:, None] ^ job[None, :]) + (sides > 0), NONE)
+    least = tl.min(keys, 0)
     count = 0
-    while any_of(sides != 0):
-        colours = tl.where(sides != 0, job[:, None] ^ job[None, :], N)
-        least = tl.min(colours, 0)
-        taken = (colours == least[None, :]) & (colours == least[:, None])
-        tl.store(links + count * N + job, tl.sum(tl.where(taken, sides, 0) * (job[:, None] + 1), 0))
-        sides = tl.where(taken, 0, sides)
+    while tl.min(least) < NONE:
+        partner = (job ^ (least >> 1)) % N
+        taken = tl.gather(least, partner, 0) == least ^ 1
+        tl.store(links + count * N + job, taken * (2 * (least & 1) - 1) * (partner + 1))
+        keys = tl.where(keys == tl.where(taken, least, NONE)[None, :], NONE, keys)
+        least = tl.min(keys, 0)
         count += 1
     return count
 
@@ -68,7 +72,7 @@ def analyse_order(
     count = 0
     if COLOUR:
         staged = restage(edges.to(memo.dtype.element_ty), links + square(N)).to(tl.int8)
-        sides = (staged - tl.trans(staged)).to(tl.int32)
+        sides = staged - tl.trans(staged)
         tl.debug_barrier()  # the classes overwrite the staged edges
         count = _write_classes(links, sides, N)
     else:
