@@ -3,9 +3,8 @@
 import os
 import shlex
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import AnyStr, TypeVar
+from typing import AnyStr
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.graph import Memory
@@ -13,11 +12,8 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode
 from pocsnet.cpu import load_cpu
-from pocsnet.errors import InputError
-from pocsnet.options import Options, Scheduler
+from pocsnet.options import Options, Scheduler, choice
 from pocsnet.pipeline import schedule_program
-
-Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def schedule_assembly(
@@ -44,9 +40,9 @@ def schedule_assembly(
     Bad input raises `pocsnet.InputError`, a ValueError.
     """
     options = Options(
-        scheduler=_choice(Scheduler, scheduler),
+        scheduler=choice(Scheduler, scheduler),
         effort=effort,
-        memory=_choice(Memory, memory),
+        memory=choice(Memory, memory),
         rename=rename,
         reserve=tuple(reserve),
         model=os.fspath(model),
@@ -60,11 +56,3 @@ def schedule_assembly(
     options.require_functions({block.function for block in program.blocks}, name)
     result = schedule_program(program, target, options).text
     return encode(result) if isinstance(text, bytes) else result
-
-
-def _choice(kind: type[Choice], value: str) -> Choice:
-    try:
-        return kind(value)
-    except ValueError:
-        name = kind.__name__.lower()
-        raise InputError(f"{name} must be one of {', '.join(kind)}, not {value!r}") from None

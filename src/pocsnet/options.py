@@ -4,11 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import StrEnum
+from typing import TypeVar
 
 from pocsnet.asm.graph import Memory
 from pocsnet.errors import InputError
 
 MAX_EFFORT = 3
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Scheduler(StrEnum):
@@ -17,6 +20,14 @@ class Scheduler(StrEnum):
     LEARNED = "learned"
     LIST = "list"
     EXACT = "exact"
+
+
+def choice(kind: type[Choice], value: str) -> Choice:
+    try:
+        return kind(value)
+    except ValueError:
+        name = kind.__name__.lower()
+        raise InputError(f"{name} must be one of {', '.join(kind)}, not {value!r}") from None
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Options:
     functions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "scheduler", choice(Scheduler, self.scheduler))
+        object.__setattr__(self, "memory", choice(Memory, self.memory))
         if self.effort not in range(MAX_EFFORT + 1):
             raise InputError(f"effort must be 0 to {MAX_EFFORT}, not {self.effort!r}")
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**63):

@@ -81,7 +81,7 @@ def failed_backtraces(program, compiler, tmp_path):
     """How many instructions have a wrong backtrace; a crash of the unwinder counts as one."""
     isa, text = program.isa.name, program.source.text
     for index in reversed([index for block in program.blocks for index in block.indices]):
-        start = program.source.statements[index].start
+        start = program.source.starts[index]
         if "pcrel_hi" not in program.source.statements[index].text:
             text = f"{text[:start]}{TRAPS[isa]}; {text[start:]}"
     built = link(

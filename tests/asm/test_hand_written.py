@@ -183,10 +183,10 @@ def test_statements_tile_any_text(isa, preprocessed):
     for _ in range(1500):
         text = "".join(rng.choices(parts, k=rng.randrange(25)))
         lexed, done = source.lex(text, "a.s", isa, preprocessed), 0
-        for one in lexed.statements:
-            assert done == one.lead <= one.start <= one.stop, text
+        for one, start, stop in zip(lexed.statements, lexed.starts, lexed.cuts[1:], strict=True):
+            assert done <= start <= stop, text
             assert "\n" not in one.text, text
-            done = one.stop
+            done = stop
         assert not source.lex(text[done:], "a.s", isa, preprocessed).statements, text
         definitions.read_definitions(lexed, isa, definitions.Assembler()).opaque(lexed)
 

@@ -128,7 +128,7 @@ def test_graph_and_checker_allow_exactly_the_safe_swaps(isa, weakest, case):
         swapped = program.reread(f"f:\n{before}\n{second}\n{first}\n{after}\nret\n")
     line = 3 + before.count("\n")
     place = {
-        program.source.line(program.source.statements[index]): (number, position)
+        program.source.line(index): (number, position)
         for number, block in enumerate(program.blocks)
         for position, index in enumerate(block.indices)
     }

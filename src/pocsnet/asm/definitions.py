@@ -71,7 +71,7 @@ class Definitions:
                 continue
             if word in (".macro", ".rept", ".rep", ".irp", ".irpc"):
                 skip_to = _template_end(statements, index)
-                self._read_template(source, statements[index:skip_to], scope)
+                self._read_template(source, index, skip_to, scope)
             elif word[1:3] == "if" or word[1:] in ("else", "elif", "elseif", "endif"):
                 if guarded and index in (0, len(statements) - 1):
                     continue
@@ -87,7 +87,7 @@ class Definitions:
             elif word in _ASSIGNMENTS:
                 self._define(_assigned(statement), Definition(scope, statement.text))
             elif statement.kind in (Kind.INSTRUCTION, Kind.TEMPLATE):
-                self._call(source, statement, statement.text, scope)
+                self._call(source, index, statement.text, scope)
 
     def opaque(self, source: Source) -> dict[int, str]:
         """The instruction statements whose expansion cannot be trusted, with the reason."""
@@ -154,7 +154,8 @@ class Definitions:
             body = lex(match[3].strip().lstrip("#"), "", "aarch64").statements
             self._define(match[1], _macro(scope, body, set(_PIECE.findall(match[2] or ""))))
 
-    def _read_template(self, source: Source, body: Sequence[Statement], scope: Scope) -> None:
+    def _read_template(self, source: Source, start: int, stop: int, scope: Scope) -> None:
+        body = source.statements[start:stop]
         head = body[0]
         if head.word == ".macro":
             self._define(_assigned(head), _macro(scope, body[1:], set()))
@@ -164,22 +165,24 @@ class Definitions:
                     self._define(_assigned(inner), _macro(scope, body[index + 1 : end], set()))
         else:  # a repeat is a nameless macro that is called on the spot
             self._define("$repeat", _macro(scope, body, set()))
-            self._call(source, head, f"$repeat {head.text}", scope)
+            self._call(source, start, f"$repeat {head.text}", scope)
             del self.table["$repeat"]
             self._reach.clear()
 
-    def _call(self, source: Source, statement: Statement, text: str, scope: Scope) -> None:
+    def _call(self, source: Source, index: int, text: str, scope: Scope) -> None:
         """Whatever a macro defines is defined where it is called."""
         used = [one for group in self._used(text).values() for one in group]
         if used and self._size(text, 0) > MAX_EXPANSION:
             raise InputError(
-                f"{source.place(statement)}: this expands to more than the limit of "
+                f"{source.place(index)}: this expands to more than the limit of "
                 f"{MAX_EXPANSION:,} statements"
             )
         if names := set[str]().union(*(one.defines for one in used)):
             variable = any(one.is_variable or one.scope != scope[: len(one.scope)] for one in used)
             mentions = " ".join(sorted(_names(self.expanded(text)) & self._values()))
-            for name in names | (_names(text) - {statement.word} if "\\" in names else set()):
+            for name in names | (
+                _names(text) - {source.statements[index].word} if "\\" in names else set()
+            ):
                 self._define(name, Definition(scope, mentions, is_variable=variable))
 
     def _values(self) -> set[str]:

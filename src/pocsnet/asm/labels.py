@@ -18,6 +18,7 @@ ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
 NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
 _TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
+_SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
 _NUMERIC = re.compile(r"(\d+)([bf])")
 _ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
 
@@ -115,7 +116,7 @@ def _find_labels(source: Source, labels: Labels) -> None:
         elif kind is Kind.LABEL:
             labels.places.setdefault(statement.text.strip('"'), []).append(index)
         elif word in _DECLARATIONS:
-            declared.update(WORD.findall(statement.text)[1:])
+            declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
         elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
             code_follows = False
         if code_follows:

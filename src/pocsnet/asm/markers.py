@@ -12,9 +12,9 @@ def with_line_markers(source: Source) -> str:
     text = source.text
     name = '"' + re.sub(r'["\\]', r"\\\g<0>", source.name).replace("\n", r"\n") + '"'
     pieces, done, line = [f"# 1 {name}\n"], 0, 1
-    for statement in source.statements:
-        start = text.rfind("\n", 0, statement.start) + 1
-        is_first = start >= statement.lead and not text[start : statement.start].strip()
+    for statement, first, lead in zip(source.statements, source.starts, source.cuts, strict=False):
+        start = text.rfind("\n", 0, first) + 1
+        is_first = start >= lead and not text[start:first].strip()
         if is_first and statement.kind in (Kind.INSTRUCTION, Kind.LABEL):
             counted = done
             for marker in _MARKER.finditer(text, done, start):

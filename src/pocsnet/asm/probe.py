@@ -51,8 +51,8 @@ def probe(
     except AssemblyError as error:
         if not error.line or not statements:
             raise AssemblyError(f"{source.name}: {error}") from None
-        culprit = statements[min(error.line, len(statements)) - 1]
-        message = f"{source.place(culprit)}: {error}: {culprit.text[:200]}"
+        culprit = min(error.line, len(statements)) - 1
+        message = f"{source.place(culprit)}: {error}: {statements[culprit].text[:200]}"
         raise AssemblyError(message, source.line(culprit)) from None
 
     offsets, sections = _marks(result, len(statements) + 1)
@@ -96,7 +96,10 @@ def _marked_text(source: Source, wanted: list[bool]) -> str:
             text = ""
         elif word[:1] == ".":
             text = word + text[len(word) :]
-        if kind in (Kind.TEMPLATE, Kind.DEFINITION) and source.text[statement.stop - 1] == ";":
+        if (
+            kind in (Kind.TEMPLATE, Kind.DEFINITION)
+            and source.text[source.cuts[index + 1] - 1] == ";"
+        ):
             text += ";"  # inside a C macro's arguments a line break is only a space
         lines.append(text)
     return "\n".join(lines) + "\n"

@@ -3,10 +3,11 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from pocsnet.asm.blocks import Block
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Source, Statement
+from pocsnet.asm.source import Source
 from pocsnet.asm.unwind import place_rules
 
 _IS_STATEMENT = re.compile(r"\bis_stmt\s+(\d)")
@@ -17,42 +18,33 @@ _DISCRIMINATOR = re.compile(r"\sdiscriminator\s+\d+")
 def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
     """The text with the steps of block `number` in the order `orders[number]`."""
     source = program.source
-    text, statements = source.text, source.statements
+    text = source.text
     newline = "\r\n" if text[: text.find("\n") + 1].endswith("\r\n") else "\n"
     locations = _Locations(source)
     pieces, done = [], 0
     for number in sorted(orders):
         block = program.blocks[number]
-        start, stop = statements[block.first].lead, statements[block.stop - 1].stop
+        start, stop = source.cuts[block.first], source.cuts[block.stop]
         start += text.startswith("\ufeff", start)
         items = list(_reordered(program, block, orders[number], locations))
-        lines = [
-            _spelled(source, item, following, newline)
-            for item, following in zip(items, [*items[1:], ""], strict=True)
-        ]
-        if (
-            text[max(start - 1, 0) : start] not in "\n\ufeff"
-            and items[0] is not statements[block.first]
-        ):
+        lines = [_spelled(source, *pair, newline) for pair in pairwise([*items, block.stop])]
+        if text[max(start - 1, 0) : start] not in "\n\ufeff" and items[0] != block.first:
             lines.insert(0, newline)  # a label or another statement has the start of this line
-        if items[-1] is (last := statements[block.stop - 1]):
-            lines[-1] = text[last.lead : stop]
-        elif stop == len(text) and not text.endswith("\n"):
+        if stop == len(text) and not text.endswith("\n"):
             lines[-1] = lines[-1].removesuffix(newline)
-        pieces += [text[done:start], *lines]
+        pieces += [text[done:start], "".join(lines)]
         done = stop
     return "".join([*pieces, text[done:]])
 
 
-def _spelled(
-    source: Source, item: Statement | str, following: Statement | str, newline: str
-) -> str:
+def _spelled(source: Source, item: int | str, following: int | str, newline: str) -> str:
     """The text of `item`, which shares a line with the next only if it did so before."""
     if isinstance(item, str):
         return f"\t{item}{newline}"
-    text = source.text[item.lead : item.stop].removeprefix("\ufeff")
-    is_joined = isinstance(following, Statement) and following.lead == item.stop
-    return text if is_joined or text.endswith("\n") else text.removesuffix(";") + newline
+    text = source.text[source.cuts[item] : source.cuts[item + 1]].removeprefix("\ufeff")
+    if following == item + 1 or text.endswith("\n"):
+        return text
+    return text.removesuffix(";") + newline
 
 
 class _Locations:
@@ -74,7 +66,20 @@ class _Locations:
         """The number of the last .loc before statement `index`, or -1."""
         return bisect_left(self.indices, index) - 1
 
-    def repeated(self, number: int) -> list[str]:
+    def corrections(self, current: int, start: int, stop: int) -> list[str]:
+        """What must precede statements `start:stop` if .loc number `current` is in force."""
+        inherited = self.before(start)
+        if current == inherited:
+            return []
+        if self.before(stop) == inherited:
+            return self._repeated(inherited)
+        own = self.statements[self.indices[inherited + 1]].text
+        is_misled = (
+            self.is_statement[current] != self.is_statement[inherited] and "is_stmt" not in own
+        )
+        return self._repeated(inherited + 1) if is_misled else []
+
+    def _repeated(self, number: int) -> list[str]:
         """A copy of a .loc, without the view symbol and the marks that may stand only once."""
         text = self.statements[self.indices[number]].text if number >= 0 else ""
         if not (place := _LINE_AND_COLUMN.match(text)):
@@ -85,7 +90,8 @@ class _Locations:
 
 def _reordered(
     program: Program, block: Block, order: Sequence[int], locations: _Locations
-) -> Iterator[Statement | str]:
+) -> Iterator[int | str]:
+    """The statements of the block, by index, and any .loc that has to be added."""
     statements = program.source.statements
     # Debug labels keep their place in the count of instructions, so their ranges stay in order.
     at_place: list[list[int]] = [[] for _ in range(len(order) + 1)]
@@ -107,19 +113,10 @@ def _reordered(
 
     current = locations.before(block.first)
     for place, step in enumerate([*order, len(order)]):
-        yield from (statements[index] for index in at_place[place])
+        yield from at_place[place]
         group = with_step[step]
         if locations.indices:
             start, stop = (group[0], group[-1] + 1) if group else (block.stop, block.stop)
-            inherited, last = locations.before(start), locations.before(stop)
-            flags = locations.is_statement
-            if current != inherited and (
-                last == inherited
-                or (
-                    flags[current] != flags[inherited]
-                    and "is_stmt" not in statements[locations.indices[inherited + 1]].text
-                )
-            ):
-                yield from locations.repeated(inherited + (last != inherited))
-            current = last
-        yield from (statements[index] for index in group)
+            yield from locations.corrections(current, start, stop)
+            current = locations.before(stop)
+        yield from group

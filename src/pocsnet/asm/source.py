@@ -5,9 +5,10 @@ assembler does that. The statements' spans tile the text, so comments go where t
 """
 
 import re
-from bisect import bisect_right
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, cached_property
 from pathlib import Path
@@ -37,40 +38,39 @@ class Kind(IntEnum):
 
 @dataclass(slots=True)
 class Statement:
-    """It spans `lead:stop`: the comments before it, itself, and the rest of its line."""
+    """What a statement says. Repeats of it share one object, so its place is kept in `Source`."""
 
     kind: Kind
     text: str  # on one line and without comments; a label's name
     word: str  # the mnemonic or directive, in lower case; "=" for an assignment
     section: str
-    lead: int
-    margin: int  # from `lead` to the statement itself; a small number takes no memory
-    stop: int
-
-    @property
-    def start(self) -> int:
-        return self.lead + self.margin
 
 
 @dataclass(frozen=True)
 class Source:
+    """Statement i starts at `starts[i]`. With its comments it spans `cuts[i]:cuts[i + 1]`."""
+
     name: str
     text: str
     preprocessed: bool
-    statements: list[Statement]
+    statements: list[Statement] = field(default_factory=list)
+    starts: "array[int]" = field(default_factory=lambda: array("i"))
+    cuts: "array[int]" = field(default_factory=lambda: array("i", [0]))
 
-    def line(self, statement: Statement) -> int:
-        return bisect_right(self._newlines, statement.start - 1) + 1
+    def line(self, index: int) -> int:
+        return bisect_left(self._newlines, self.starts[index]) + 1
 
-    def place(self, statement: Statement) -> str:
-        return f"{self.name}:{self.line(statement)}"
+    def place(self, index: int) -> str:
+        return f"{self.name}:{self.line(index)}"
 
     @cached_property
     def _newlines(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self.text)]
 
 
-FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP\b")
+Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
+
+_FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP\b")
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
@@ -115,10 +115,17 @@ def read_text(path: Path | int) -> str:
 def lex(text: str, name: str, isa_name: str, preprocessed: bool = False) -> Source:
     """Split `text` into statements."""
     _refuse_unreadable(text, name)
-    statements = list(_statements(text, _pattern(isa_name, preprocessed), preprocessed))
-    if FENCE_MARK.search(text):
-        statements = list(_with_fences(text, statements))
-    return Source(name, text, preprocessed, statements)
+    source = Source(name, text, preprocessed)
+    found = _statements(text, _pattern(isa_name, preprocessed), preprocessed)
+    for statement, start, stop in _with_fences(text, found) if _has_fences(text) else found:
+        source.statements.append(statement)
+        source.starts.append(start)
+        source.cuts.append(stop)
+    return source
+
+
+def _has_fences(text: str) -> bool:
+    return "pocsnet:" in text or "APP" in text
 
 
 def _refuse_unreadable(text: str, name: str) -> None:
@@ -158,20 +165,18 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
     )
 
 
-def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Statement]:
+def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Placed]:
     position = depth = parentheses = 0
     section, previous, stack = ".text", ".text", []
     in_debug, template = False, Kind.TEMPLATE
-    parsed: dict[str, tuple[Kind, str, str]] = {}
+    simple: dict[tuple[str, str], Statement] = {}  # those that change none of the state above
     while match := pattern.match(text, position):
         group = match.lastindex or 0
-        start, end = match.span(group)
-        lead, position = position, match.end()
-        raw = text[start:end]
-        if group == 2:
-            kind, body, word = Kind.LABEL, intern(raw), ""
-        else:
-            kind, body, word = parsed.get(raw) or parsed.setdefault(raw, _parse(raw, group == 1))
+        raw, start, position = match[group], match.start(group), match.end()
+        if group == 3 and not (depth or parentheses) and (known := simple.get((raw, section))):
+            yield known, start, position
+            continue
+        kind, body, word = (Kind.LABEL, intern(raw), "") if group == 2 else _parse(raw, group == 1)
         if kind is Kind.PREPROCESSOR:
             pass
         elif depth or TEMPLATE_DEPTH.get(word) == 1:
@@ -194,7 +199,14 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
             kind = Kind.DEBUG
             if run := _DEBUG_RUN.match(text, position):
                 position = run.end()
-        yield Statement(kind, body, word, section, lead, start - lead, position)
+        elif group == 3:
+            yield (
+                simple.setdefault((raw, section), Statement(kind, body, word, section)),
+                start,
+                position,
+            )
+            continue
+        yield Statement(kind, body, word, section), start, position
 
 
 def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
@@ -225,34 +237,36 @@ def _section_name(word: str, body: str) -> str:
     return "" if word == ".previous" else word
 
 
-def _with_fences(text: str, statements: list[Statement]) -> Iterator[Statement]:
+def _with_fences(text: str, found: Iterator[Placed]) -> Iterator[Placed]:
     """Give comments that hold a fence mark a statement of their own, so that they stay put.
 
     A mark beside a statement opens its region before that statement, or closes it after.
     """
-    marks = [*FENCE_MARK.finditer(text)][::-1]
+    marks = [*_FENCE_MARK.finditer(text)][::-1]
 
     def take(limit: int) -> list[str]:
-        found = []
+        words = []
         while marks and marks[-1].start() < limit:
-            found.append(marks.pop()[0].replace("pocsnet:", "").strip())
-        return found
+            words.append(marks.pop()[0].replace("pocsnet:", "").strip())
+        return words
 
-    def fences(words: list[str], section: str, lead: int, stop: int) -> Iterator[Statement]:
-        for word in words:
-            yield Statement(Kind.FENCE, word, word, section, lead, stop - lead, stop)
-            lead = stop
+    def fences(words: list[str], section: str, stop: int) -> Iterator[Placed]:
+        return ((Statement(Kind.FENCE, word, word, section), stop, stop) for word in words)
 
-    for statement in statements:
-        if before := take(statement.start):
-            stop = statement.lead + len(text[statement.lead : statement.start].rstrip(" \t"))
-            yield from fences(before, statement.section, statement.lead, stop)
-            statement.lead, statement.margin = stop, statement.start - stop
-        beside = take(statement.stop)
-        if beside and (statement.kind is Kind.DEBUG or FENCE_MARK.search(statement.text)):
+    lead = 0
+    for statement, start, stop in found:
+        if not marks or marks[-1].start() >= stop:
+            yield statement, start, (lead := stop)
+            continue
+        if before := take(start):
+            lead += len(text[lead:start].rstrip(" \t"))
+            yield from fences(before, statement.section, lead)
+        beside = take(stop)
+        if statement.kind is Kind.DEBUG or _FENCE_MARK.search(statement.text):
             beside = []  # the mark is in a string
         opening = [word for word in beside if word in ("off", "APP")]
-        yield from fences(opening, statement.section, statement.lead, statement.lead)
-        yield statement
-        if beside and beside[-1] not in opening:
-            yield from fences(beside[-1:], statement.section, statement.stop, statement.stop)
+        yield from fences(opening, statement.section, lead)
+        yield statement, start, (lead := stop)
+        yield from fences(
+            [word for word in beside[-1:] if word not in opening], statement.section, stop
+        )

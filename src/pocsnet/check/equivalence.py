@@ -2,18 +2,20 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from pocsnet.asm.blocks import Block
 from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
 from pocsnet.asm.graph import Memory
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Kind, Statement, normalised
+from pocsnet.asm.source import Kind, normalised
 from pocsnet.asm.step import Step
 from pocsnet.check.memory import first_unsafe_swap, store_test
 from pocsnet.check.registers import Freedom
 from pocsnet.check.unwinding import first_wrong_rule
 from pocsnet.check.values import Table, execute
+
+_IGNORED = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 
 
 @dataclass(frozen=True)
@@ -38,42 +40,44 @@ def differences(
     """
     found = []
     freedom = Freedom(before, reserve) if rename else None
-    for old, new in zip_longest(_outline(before), _outline(after)):
-        if isinstance(old, int) and isinstance(new, int):
-            if message := _compare_blocks(before, after, old, memory, errata, freedom):
-                found.append(Difference(old, message))
-        elif not (isinstance(old, Statement) and isinstance(new, Statement) and _same(old, new)):
+    for (old, number), (new, other) in zip(_outline(before), _outline(after), strict=False):
+        if number is not None and other is not None:
+            if message := _compare_blocks(before, after, number, memory, errata, freedom):
+                found.append(Difference(number, message))
+        elif number != other or _spelling(before, old) != _spelling(after, new):
             message = f"{_describe(after, new)} does not match {_describe(before, old)}"
             return [*found, Difference(None, message)]
     return found
 
 
-def _outline(program: Program) -> Iterator[Statement | int]:
-    """The numbers of the blocks and all statements between them, but for debug data."""
+def _outline(program: Program) -> Iterator[tuple[int, int | None]]:
+    """(statement, block number) for each block, what lies between them, and the end."""
     statements, done = program.source.statements, 0
-    bounds = [(block.first, block.stop) for block in program.blocks]
-    for number, (first, stop) in enumerate([*bounds, (len(statements), 0)]):
-        for index in range(done, first):
-            is_debug = statements[index].kind in (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
-            if not (is_debug or index in program.labels.debug_only):
-                yield statements[index]
-        if stop:
-            yield number
-        done = stop
+
+    def between(stop: int) -> Iterator[tuple[int, None]]:
+        for index in range(done, stop):
+            if statements[index].kind not in _IGNORED and index not in program.labels.debug_only:
+                yield index, None
+
+    for number, block in enumerate(program.blocks):
+        yield from between(block.first)
+        yield block.indices[0], number
+        done = block.stop
+    yield from between(len(statements))
+    yield len(statements), None
 
 
-def _same(old: Statement, new: Statement) -> bool:
-    return old.kind is new.kind and (
-        old.text == new.text or normalised(old.text) == normalised(new.text)
-    )
+def _spelling(program: Program, index: int) -> list[tuple[Kind, str]]:
+    return [
+        (one.kind, normalised(one.text)) for one in program.source.statements[index : index + 1]
+    ]
 
 
-def _describe(program: Program, item: Statement | int | None) -> str:
-    if item is None:
-        return f"the end of {program.source.name}"
-    if isinstance(item, int):
-        item = program.source.statements[program.blocks[item].indices[0]]
-    return f"{program.source.place(item)}: `{' '.join(item.text.split())}`"
+def _describe(program: Program, index: int) -> str:
+    source = program.source
+    if index == len(source.statements):
+        return f"the end of {source.name}"
+    return f"{source.place(index)}: `{' '.join(source.statements[index].text.split())}`"
 
 
 def _compare_blocks(
@@ -87,7 +91,7 @@ def _compare_blocks(
     old, new = before.blocks[number], after.blocks[number]
 
     def at(program: Program, block: Block, place: int) -> str:
-        return _describe(program, program.source.statements[block.indices[place]])
+        return _describe(program, block.indices[place])
 
     order = list(range(len(old.steps)))
     if [step.identity for step in old.steps] != [step.identity for step in new.steps]:

@@ -67,7 +67,7 @@ def _block_at(program: Program, line: int) -> int:
     """The first block that reaches this line, so that a label selects the block under it."""
     source = program.source
     for number, block in enumerate(program.blocks):
-        if source.line(source.statements[block.indices[-1]]) >= line:
+        if source.line(block.indices[-1]) >= line:
             return number
     raise InputError(f"{source.name}:{line}: there is no instruction on or after this line")
 

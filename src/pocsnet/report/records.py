@@ -107,7 +107,7 @@ def describe_blocks(
     records = []
     for number, events in zip(numbers, _events(program, numbers, scheduled.cpu), strict=True):
         block, result = program.blocks[number], results[number]
-        lines = [source.line(source.statements[index]) for index in block.indices]
+        lines = [source.line(index) for index in block.indices]
         after = None
         if result.verdict is Verdict.CHANGED:
             moved = [lines[position] for position in result.order]

@@ -42,7 +42,7 @@ def find_renameable(program: Program, has_wide_vectors: bool) -> dict[int, Renam
                 known[key] = operands and _match(program, statement, operands, aliases)
             # A comment between the operands would shift the places of those after it.
             if (one := known[key]) and program.source.text.startswith(
-                statement.text, statement.start
+                statement.text, program.source.starts[index]
             ):
                 found[index] = one
         elif statement.word in _FORGET:
@@ -104,7 +104,7 @@ def respell(
     text, convention = program.source.text, convention_of(program.isa)
     pieces, done = [], 0
     for index in sorted(changes):
-        offset = program.source.statements[index].start
+        offset = program.source.starts[index]
         for start, end, unit, is_result, spelled in renameable[index].mentions:
             new = changes[index].get((unit, is_result), unit)
             if new != unit:
