@@ -66,7 +66,7 @@ def schedule_jobs(
 ) -> Schedule:
     """Start every job as early as its inputs and units allow, in an order that ends soon.
 
-    `units` says how many there are of each unit; one that it leaves out exists once. At most
+    `units` says how many there are of each unit; without it, there is one of each. At most
     `issue_width` jobs start in one cycle. The other options are those of `pocsnet schedule`.
     """
     if scheduler not in list(Scheduler):
@@ -75,7 +75,7 @@ def schedule_jobs(
     ordered = _sorted(list(jobs))
     if not ordered:
         return Schedule({}, 0, 0)
-    problem = _problem(ordered, units or {}, issue_width)
+    problem = _problem(ordered, units, issue_width)
     standing = Standing(problem, list_schedule(problem))
     solve(standing, options.scheduler, effort, model, seed)
     # Jobs differ in length far more than instructions do, which misleads the beam: move them too.
@@ -139,18 +139,28 @@ def _inputs(job: Job, number: Mapping[Hashable, int], latencies: list[int]) -> d
     }
 
 
-def _problem(jobs: list[Job], units: Mapping[str, int], issue_width: int | None) -> Problems:
+def _count_units(
+    jobs: list[Job], holds: list[dict[str, int]], units: Mapping[str, int] | None
+) -> dict[str, int]:
+    """How many there are of each unit in use; more than one for each job would stand idle."""
+    counts = {}
+    for job, held in zip(jobs, holds, strict=True):
+        for unit in held:
+            if units is not None and unit not in units:
+                raise InputError(f"job {job.name!r} uses {unit!r}, which is not among the units")
+            count = 1 if units is None else _whole(units[unit], 1, f"the number of {unit!r}")
+            counts[unit] = min(count, len(jobs))
+    if len(counts) > MOST_NAMES:
+        raise InputError(f"the jobs use {len(counts)} kinds of unit; the limit is {MOST_NAMES}")
+    return counts
+
+
+def _problem(jobs: list[Job], units: Mapping[str, int] | None, issue_width: int | None) -> Problems:
     number = {job.name: place for place, job in enumerate(jobs)}
     latencies = [_whole(job.latency, 0, f"job {job.name!r}: the latency") for job in jobs]
     holds = [_holds(job) for job in jobs]
     inputs = [sorted(_inputs(job, number, latencies).items()) for job in jobs]
-    counts = {
-        unit: min(_whole(units.get(unit, 1), 1, f"the number of {unit!r}"), len(jobs))
-        for held in holds
-        for unit in held
-    }
-    if len(counts) > MOST_NAMES:
-        raise InputError(f"the jobs use {len(counts)} kinds of unit; the limit is {MOST_NAMES}")
+    counts = _count_units(jobs, holds, units)
     width = sum(counts.values()) + holds.count({})  # more can never start together
     if issue_width is not None:
         width = min(width, _whole(issue_width, 1, "issue_width"))

@@ -28,7 +28,7 @@ def random_jobs(count, seed):
     ("scheduler", "count"), [("learned", 300), ("list", 300), ("learned", 1), ("exact", 14)]
 )
 def test_a_schedule_respects_latencies_units_and_issue_width(scheduler, count):
-    jobs, units = random_jobs(count, seed=count), {"a": 2, "b": 1}
+    jobs, units = random_jobs(count, seed=count), {"a": 2, "b": 1, "c": 1}
     plan = schedule_jobs(jobs, units, issue_width=2, scheduler=scheduler, effort=1)
     done = {job.name: plan.start[job.name] + job.latency for job in jobs}
     busy = Counter(
@@ -38,7 +38,7 @@ def test_a_schedule_respects_latencies_units_and_issue_width(scheduler, count):
         for cycle in range(cycles)
     )
     assert all(plan.start[job.name] >= done[name] for job in jobs for name in job.after)
-    assert all(used <= units.get(unit, 1) for (unit, _), used in busy.items())
+    assert all(used <= units[unit] for (unit, _), used in busy.items())
     assert max(Counter(plan.start.values()).values()) <= 2
     assert [plan.start[name] for name in plan.order] == sorted(plan.start.values())
     assert plan.bound <= plan.makespan == max(done.values())
@@ -75,6 +75,7 @@ def test_no_jobs_take_no_time():
         ([Job("a", 1 << 40)], {}, "add up to at most"),
         ([Job("a", uses=["x"])], {}, "job 'a': uses"),
         ([Job("a", uses="x")], {"units": {"x": 0}}, "the number of 'x'"),
+        ([Job("a", uses="x")], {"units": {"y": 2}}, "'x', which is not among the units"),
         ([Job(n, uses=str(n)) for n in range(31)], {}, "the limit is 30"),
         ([("a", 1)], {}, r"jobs\[0\] must be"),
         ([Job("a")], {"issue_width": 0}, "issue_width"),

@@ -34,7 +34,7 @@ from pocsnet.search.states import (
 )
 
 HORIZON = 62  # how far a job can get ahead of the first one not yet placed: masks are int64
-MOST_HISTORY = 1 << 24  # levels times width
+MOST_ENTRIES = 1 << 24  # of the history, or of a level's rows: this caps the width
 SLOT = 256  # the score of one issue slot
 _PARENT_BITS, _OFFSET_BITS = 18, 6  # a candidate is one integer: score, parent, offset from BASE
 _MOVE_BITS = _PARENT_BITS + _OFFSET_BITS
@@ -78,7 +78,8 @@ def beam_search(
     """
     seed &= 0xFFFFFFFF
     longest = int(problems.sizes[limits > 0].max(initial=1))
-    width = max(1, min(beam.width, MOST_HISTORY // longest, 1 << _PARENT_BITS - 1))
+    room = MOST_ENTRIES // max(longest, int(problems.ops.core[layout.STATE_SIZE]))
+    width = max(1, min(beam.width, room, 1 << _PARENT_BITS - 1))
     work = _Work(
         np.empty((longest, 8), np.int64),
         np.empty(width * min(beam.branching, HORIZON) + 2, np.int64),
