@@ -118,9 +118,7 @@ def compare(name: str, ours: Callable, peer: Callable, data: tuple, x: Tensor, t
         return
     gap = (step()[0] - theirs()[0]).abs().max()
     slower = milliseconds(theirs)
-    print(
-        f"{line} {slower:7.1f} ms {slower / mine:5.1f}x (target {target}x), values differ by {gap:.0e}"
-    )
+    print(f"{line} {slower:7.1f} ms {slower / mine:5.1f}x (target {target}x), {gap:.0e} apart")
 
 
 def peers() -> None:
@@ -166,9 +164,7 @@ def polytope_step(batch: int, m: int, d: int, **options) -> Callable:
 def sizes() -> None:
     alone = milliseconds(order_step(1, 5, layer=euclidean))
     print(f"one 5x5 sample: {alone:.3f} ms (target {TARGET_FOR_ONE_SAMPLE_MS})")
-    print(
-        f"popocs, ms a sample: KL and Euclidean converged, KL on scores x 1000, {SWEEPS} sweeps of each"
-    )
+    print(f"popocs, ms a sample: KL, Euclidean, KL on scores x 1000, then {SWEEPS} sweeps of both")
     for n in (8, 24, 64, 128, 256, 512):
         batch, flat = max(1, 1024 // n**1.5 * 8), {"geometry": "euclidean"}
         modes = [{}, flat, {"scale": 1000}, {"iterations": SWEEPS}, {"iterations": SWEEPS, **flat}]

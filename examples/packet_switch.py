@@ -15,7 +15,7 @@ policy = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.Tanh(), torch.nn.L
 
 
 def make_traffic(count):
-    """For each [input, output]: what the policy sees, what a link would send, whether it is down."""
+    """For each link [input, output]: what the policy sees, what it would send, if it is down."""
     queued, loss_rate = 8 * torch.rand(count, PORTS, PORTS), torch.rand(count, PORTS, PORTS)
     down = (torch.rand(count, PORTS, PORTS) < 0.3) & ~torch.eye(PORTS, dtype=torch.bool)
     seen = torch.stack([queued / CAPACITY, loss_rate], -1)

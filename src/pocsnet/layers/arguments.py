@@ -9,6 +9,7 @@ from torch import Tensor
 from pocsnet.errors import InputError
 from pocsnet.layers import ops
 from pocsnet.layers.backend import CONVERGE
+from pocsnet.layers.failures import Info
 
 KERNEL_DEVICES = ("cpu", "cuda", "meta")
 
@@ -58,6 +59,15 @@ def result_dtype(like: Tensor) -> torch.dtype:
     if like.dtype.itemsize < 4 and torch.is_autocast_enabled(like.device.type):
         return torch.float32
     return like.dtype
+
+
+def deliver(like: Tensor, value: Tensor, info: Tensor, return_info: bool) -> Any:
+    """Hand a result back on the input's device and in its type."""
+    value = convert(value, like.device, result_dtype(like))
+    if not return_info:
+        return value
+    status, residual, iterations = info.to(like.device).unbind(-1)
+    return value, Info(status.long(), residual.to(at_least_single(like.dtype)), iterations.long())
 
 
 def order_operands(

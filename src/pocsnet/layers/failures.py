@@ -33,10 +33,6 @@ CAUSES = {
 }
 
 
-def unpack(info: Tensor, dtype: torch.dtype) -> Info:
-    return Info(info[..., 0].long(), info[..., 1].to(dtype), info[..., 2].long())
-
-
 def _cycle(operands: Operands, sample: int) -> str:
     _, precedes, lengths = operands
     assert precedes is not None

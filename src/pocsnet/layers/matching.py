@@ -90,7 +90,9 @@ def _match(
     orders, outcome = np.tile(np.arange(n), (samples, 1)), np.ones((samples, 2), np.int64)
 
     def solve(part: slice) -> None:
-        _match_batch(cpu.order_batch(*flat, _SETTINGS, part), beam, orders[part], outcome[part])
+        scores, edges, sizes = flat
+        batch = cpu.order_batch(scores, edges, sizes, _SETTINGS, part)
+        _match_batch(batch, beam, orders[part], outcome[part])
 
     map_slices(solve, samples, 0 if precedes is None else 50 * n**3)
     if check:

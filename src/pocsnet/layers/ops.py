@@ -14,13 +14,7 @@ from torch import Tensor
 
 from pocsnet.layers import cpu
 from pocsnet.layers.backend import Backend, OrderSettings, PolytopeSettings, Result
-from pocsnet.layers.batching import (
-    Operands,
-    batch_shape,
-    flatten,
-    gradient_of,
-    unflatten,
-)
+from pocsnet.layers.batching import Operands, batch_shape, flatten, gradient_of, unflatten
 from pocsnet.layers.failures import raise_for_failure
 
 

@@ -9,16 +9,15 @@ from torch import Tensor
 from pocsnet.errors import InputError
 from pocsnet.layers import fallback
 from pocsnet.layers.arguments import (
-    at_least_single,
     check_floating,
     convert,
+    deliver,
     order_operands,
     result_dtype,
     sweep_count,
     working_type,
 )
 from pocsnet.layers.backend import OrderSettings
-from pocsnet.layers.failures import unpack
 from pocsnet.layers.operators import project_order
 from pocsnet.layers.ops import ORDER
 
@@ -91,11 +90,10 @@ def popocs(
         value, info = fallback.order_sweeps(operands, settings, not return_info)
     else:
         value, info = project_order(operands, settings, not return_info)
-    dtype = result_dtype(scores)
     if log:
-        value = value.clamp(min=torch.finfo(dtype).min) if kl else value.clamp(min=LOG_FLOOR).log()
-    value = convert(value, scores.device, dtype)
-    return (value, unpack(info.to(scores.device), at_least_single(dtype))) if return_info else value
+        lowest = torch.finfo(result_dtype(scores)).min
+        value = value.clamp(min=lowest) if kl else value.clamp(min=LOG_FLOOR).log()
+    return deliver(scores, value, info, return_info)
 
 
 def sinkhorn(scores: Tensor, **options: Any) -> Any:

@@ -9,17 +9,15 @@ from torch import Tensor
 from pocsnet.errors import InputError
 from pocsnet.layers import fallback, sparse
 from pocsnet.layers.arguments import (
-    at_least_single,
     check_floating,
     check_last_dimensions,
     convert,
-    result_dtype,
+    deliver,
     sweep_count,
     working_type,
 )
 from pocsnet.layers.backend import PolytopeSettings
 from pocsnet.layers.batching import join
-from pocsnet.layers.failures import unpack
 from pocsnet.layers.operators import project_polytope
 from pocsnet.layers.ops import POLYTOPE, Eager, is_plain
 
@@ -56,6 +54,25 @@ def _rounding(*data: Any) -> float:
         if isinstance(each, Tensor) and each.is_floating_point()
     ]
     return torch.finfo(torch.float32 if any(single) else torch.float64).eps
+
+
+def _project(
+    x: Tensor,
+    matrices: list[Tensor],
+    b: Tensor,
+    bounds: tuple[Any, Any],
+    settings: PolytopeSettings,
+    check: bool,
+) -> tuple[Tensor, Tensor]:
+    if any(matrix.layout != torch.strided for matrix in matrices):
+        if x.is_cpu and is_plain(x):
+            entries, pattern = sparse.compress(matrices)
+            return Eager.apply((POLYTOPE, settings, check, pattern), x, entries, b, *bounds)
+        matrices = [matrix.to_dense() for matrix in matrices]
+    operands = x, join(matrices, 2), b, *bounds
+    if fallback.is_needed(POLYTOPE, operands, settings):
+        return fallback.polytope_sweeps(operands, settings, check)
+    return project_polytope(operands, settings, check)
 
 
 def epocs(
@@ -98,22 +115,5 @@ def epocs(
         bounds = _bound("lower", lower, -math.inf, point), _bound("upper", upper, math.inf, point)
     count = equalities[0][1].shape[-1] if equalities else 0
     settings = PolytopeSettings(sweeps, count, _rounding(A, b, A_eq, b_eq, lower, upper))
-
-    if any(matrix.layout != torch.strided for matrix in matrices):
-        if point.is_cpu and is_plain(point):
-            entries, pattern = sparse.compress(matrices)
-            call = POLYTOPE, settings, not return_info, pattern
-            return _finish(x, *Eager.apply(call, point, entries, limits, *bounds), return_info)
-        matrices = [matrix.to_dense() for matrix in matrices]
-    operands = point, join(matrices, 2), limits, *bounds
-    if fallback.is_needed(POLYTOPE, operands, settings):
-        return _finish(
-            x, *fallback.polytope_sweeps(operands, settings, not return_info), return_info
-        )
-    return _finish(x, *project_polytope(operands, settings, not return_info), return_info)
-
-
-def _finish(x: Tensor, value: Tensor, info: Tensor, return_info: bool) -> Any:
-    dtype = result_dtype(x)
-    value = convert(value, x.device, dtype)
-    return (value, unpack(info.to(x.device), at_least_single(dtype))) if return_info else value
+    value, info = _project(point, matrices, limits, bounds, settings, not return_info)
+    return deliver(x, value, info, return_info)

@@ -11,6 +11,7 @@ from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure, new_structure
 from pocsnet.projection.edges import push_apart, push_apart_backward
 from pocsnet.projection.lanes import (
+    Count,
     blocks,
     if_positive,
     maximum,
@@ -51,7 +52,7 @@ class Tape(NamedTuple):
 
 
 @kernel
-def _new_tape(size: int, history: int) -> Tape:
+def _new_tape(size: int, history: Count) -> Tape:
     vectors = zeros(np.int64(8), size)
     return Tape(
         zeros(size, size),
@@ -107,7 +108,7 @@ def _level_rows(matrix: np.ndarray, goal: float, n: int, order: Structure, tape:
 
 
 @fused
-def _sweep(n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: int) -> None:
+def _sweep(n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: Count) -> None:
     plan, lack, kept = wide(tape.plan), tape.rows, wide(tape.plans[slot * n :])
     _level_rows(tape.plan, 1.0, n, order, tape)
     for job in range(n):

@@ -12,9 +12,7 @@ import numpy as np
 from pocsnet.jit import fused, kernel
 from pocsnet.projection.active_set import BINDING, MAX_GAIN, OWN_NOISE, TOUCHING, data_noise
 from pocsnet.projection.basis import Basis, bind_row, express, new_basis, orthogonalise
-from pocsnet.projection.lanes import (
-    zeros,
-)
+from pocsnet.projection.lanes import zeros
 from pocsnet.projection.linear import (
     add_scaled,
     assign,

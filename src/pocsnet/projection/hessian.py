@@ -13,15 +13,7 @@ import numpy as np
 
 from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure
-from pocsnet.projection.lanes import (
-    WIDTH,
-    blocks,
-    positions,
-    repeat,
-    total,
-    wide,
-    zeros,
-)
+from pocsnet.projection.lanes import WIDTH, blocks, positions, repeat, total, wide, zeros
 from pocsnet.projection.linear import eliminate, reduce, substitute
 from pocsnet.projection.samples import moments, window
 

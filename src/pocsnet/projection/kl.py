@@ -14,15 +14,7 @@ import numpy as np
 from pocsnet.jit import fused, kernel, numeric
 from pocsnet.orders.structure import Structure, analyse, list_edges, new_structure
 from pocsnet.projection.edges import LEAST_GIVE, push_apart
-from pocsnet.projection.lanes import (
-    blocks,
-    exp,
-    positions,
-    repeat,
-    total,
-    wide,
-    zeros,
-)
+from pocsnet.projection.lanes import blocks, exp, positions, repeat, total, wide, zeros
 from pocsnet.projection.samples import column_peak, load_windows, remove_row_peaks, store, window
 
 RUN = 32  # the most sweeps in one run
@@ -178,7 +170,7 @@ def project(scores: np.ndarray, precedes: np.ndarray, sweeps: int) -> np.ndarray
     """P[position, job] after one or more sweeps, from finite `scores[position, job]`."""
     n = len(scores)
     order, tape = new_structure(n), new_tape(n)
-    if not analyse(precedes, n, np.bool_(True), order):
+    if not analyse(precedes, n, True, order):
         raise ValueError("the order has a cycle")
     logits, plan = zeros(n, n), np.empty((n, n))
     load_windows(scores, n, order, logits)

@@ -6,14 +6,7 @@ from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure, new_structure
 from pocsnet.projection import kl
 from pocsnet.projection.edges import LEAST_GIVE, push_apart, push_apart_backward
-from pocsnet.projection.lanes import (
-    blocks,
-    positions,
-    repeat,
-    total,
-    wide,
-    zeros,
-)
+from pocsnet.projection.lanes import blocks, positions, repeat, total, wide, zeros
 from pocsnet.projection.samples import (
     Batch,
     fill,

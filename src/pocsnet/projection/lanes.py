@@ -14,7 +14,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
-from numba.np.arrayobj import populate_array
 
 from pocsnet.jit import fused, kernel
 
@@ -24,6 +23,8 @@ _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 _INDEX = ir.IntType(32)
 
 Lanes = Any  # they exist only inside kernels
+# Numba compiles a function again for each literal argument, unless that is written as np.int64(2).
+Count = int | np.int64
 
 
 class _LanesType(types.Type):
@@ -137,7 +138,10 @@ def _wide(_: Any, array: Any) -> Any:
         strides = [builder.extract_value(source.strides, axis) for axis in range(array.ndim - 1)]
         shape[-1] = builder.udiv(shape[-1], word(WIDTH))
         data = builder.bitcast(source.data, result.data.type)
-        populate_array(result, data, shape, [*strides, word(8 * WIDTH)], 8 * WIDTH, None)
+        strides.append(word(8 * WIDTH))
+        context.populate_array(
+            result, data=data, shape=shape, strides=strides, itemsize=8 * WIDTH, meminfo=None
+        )
         return result._getvalue()
 
     return view(array), generate
@@ -147,7 +151,7 @@ wide: Any = _wide  # views an array from `zeros` as lanes: its last index counts
 
 
 @kernel
-def zeros(rows: int, columns: int) -> np.ndarray:
+def zeros(rows: Count, columns: int) -> np.ndarray:
     """A matrix whose rows are padded to whole blocks, each on one cache line."""
     columns = (columns + WIDTH - 1) // WIDTH * WIDTH
     memory = np.zeros(rows * columns + WIDTH)

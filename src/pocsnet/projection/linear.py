@@ -3,10 +3,7 @@
 import numpy as np
 
 from pocsnet.jit import fused
-from pocsnet.projection.lanes import (
-    blocks,
-    wide,
-)
+from pocsnet.projection.lanes import Count, blocks, wide
 
 SMALL = 64  # in a matrix below this size, testing for a zero costs more than adding it
 
@@ -26,7 +23,7 @@ def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 
 @fused
-def eliminate(matrix: np.ndarray, start: int, stop: int, size: int, least_pivot: float) -> None:
+def eliminate(matrix: np.ndarray, start: Count, stop: int, size: int, least_pivot: float) -> None:
     """Eliminate variables start..stop of a positive definite matrix, kept as its upper triangle.
 
     Their rows become those of D L' in L D L', with the pivots inverted. The rest, up to `size`,
@@ -42,7 +39,7 @@ def eliminate(matrix: np.ndarray, start: int, stop: int, size: int, least_pivot:
 
 
 @fused
-def reduce(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
+def reduce(matrix: np.ndarray, vector: np.ndarray, start: Count, stop: int, size: int) -> None:
     """Apply the same elimination to a right-hand side."""
     for pivot in range(np.uint64(start), np.uint64(stop)):
         factor = vector[pivot] * matrix[pivot, pivot]
@@ -51,7 +48,7 @@ def reduce(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: 
 
 
 @fused
-def substitute(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
+def substitute(matrix: np.ndarray, vector: np.ndarray, start: Count, stop: int, size: int) -> None:
     """Solve for variables start..stop of a reduced right-hand side, given the later ones."""
     for pivot in range(stop - 1, start - 1, -1):
         row, known = np.uint64(pivot), 0.0

@@ -218,7 +218,7 @@ def _solve(
     spread = _spread(solver.scores, floor, n, solver.order)
     for block in blocks(0, n):
         wide(solver.potential)[block] = wide(solver.point.shift)[block] = repeat(0.0)
-    scale, count, taken = EASY_SPREAD / max(spread, EASY_SPREAD), np.int64(0), 0
+    scale, count, taken = EASY_SPREAD / max(spread, EASY_SPREAD), 0, 0
     while True:
         _start_stage(scale, n, count, solver)
         tolerance = TOLERANCE * n if scale == 1 else STAGE_TOLERANCE / n
