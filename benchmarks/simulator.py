@@ -77,7 +77,7 @@ def _sweep(ops: Operations, numbers: Ints, starts: Ints, scratch: Scratch) -> No
 
 
 def nanoseconds_per_instruction(cpu: Cpu, blocks: list[Block]) -> float:
-    ops, starts, _, _ = time_blocks(cpu, [code for code, _ in blocks])
+    ops, starts, _ = time_blocks(cpu, [code for code, _ in blocks])
     arguments = ops, np.arange(len(ops.table), dtype=np.int32), starts, scratch_for(ops)
     times = []
     for _ in range(5):

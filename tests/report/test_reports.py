@@ -128,13 +128,14 @@ def test_the_page_loads_nothing_and_holds_no_markup_from_the_input(tmp_path):
 
 @pytest.mark.needs("chromium")
 def test_a_browser_ranks_5000_blocks_and_shows_hostile_names_as_text(tmp_path):
-    best = function(
-        HOSTILE,
-        f'adrp x5, "{HOSTILE}"\n'
-        + BODY.replace("add x0, x0, #1", "mul x0, x0, x0\nmul x0, x0, x0"),
+    slower = BODY.replace("add x0, x0, #1", "mul x0, x0, x0\nmul x0, x0, x0")
+    file = record(function("f") + function("g", f'adrp x5, "{HOSTILE}"\n{slower}'), name=HOSTILE)
+    plain, best = file.blocks
+    blocks = [plain._replace(function=f"f{number}") for number in range(5000)]
+    blocks.append(best._replace(function=HOSTILE))
+    write_report(
+        tmp_path / "r.html", [file._replace(blocks=blocks, matrices={5000: file.matrices[1]})]
     )
-    text = best + "".join(function(f"f{number}") for number in range(5000))
-    write_report(tmp_path / "r.html", [record(text, effort=0)])
     page = rendered(tmp_path / "r.html")
     assert "Show more (4,901 left)" in page.words
     names = [

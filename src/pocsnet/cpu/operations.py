@@ -36,7 +36,6 @@ _UNUSED_OPERANDS = [NO_UNIT, 0, 0] * MOST_OPERANDS
 class Timed(NamedTuple):
     operations: Operations
     block_start: Ints  # block b has the operations block_start[b] .. block_start[b + 1] - 1
-    registers: Ints  # what each operation reads and writes, and when: see `layout`
     untimed: int  # how many got the CPU's default timing
 
 
@@ -56,9 +55,7 @@ def time_blocks(
     writers = np.full((len(encoder.isa.units), 2), -1, np.int32)
     count = _link(registers, block_start, is_loop, writers, table, inputs)
     untimed = int(np.count_nonzero(table[:, layout.TRAITS] & layout.UNTIMED))
-    return Timed(
-        Operations(*encoder.machine, table, inputs[:count]), block_start, registers, untimed
-    )
+    return Timed(Operations(*encoder.machine, table, inputs[:count]), block_start, untimed)
 
 
 def time_jobs(

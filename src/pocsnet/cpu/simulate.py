@@ -88,7 +88,7 @@ def block_cycles(
     cpu: Cpu, blocks: Sequence[Sequence[Instruction]], loops: Sequence[bool] | None = None
 ) -> list[float]:
     """The cycles of each block as it stands; for a loop, those of one iteration."""
-    ops, starts, _, _ = time_blocks(cpu, blocks, loops)
+    ops, starts, _ = time_blocks(cpu, blocks, loops)
     scratch, numbers = scratch_for(ops), np.arange(len(ops.table), dtype=np.int32)
     passes = [LOOP_ITERATIONS if is_loop else 1 for is_loop in loops or [False] * len(blocks)]
     return [

@@ -45,7 +45,7 @@ def timelines(
     unrolled = [
         [*code] * (SHOWN_PASS if loop else 1) for code, loop in zip(blocks, loops, strict=True)
     ]
-    ops, starts, _, _ = time_blocks(cpu, unrolled)
+    ops, starts, _ = time_blocks(cpu, unrolled)
     trace, scratch = np.zeros((len(ops.table), 3), np.int32), scratch_for(ops)
     if cpu.in_order:
         _trace_in_order(ops, starts, scratch, trace)
