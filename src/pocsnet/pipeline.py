@@ -146,7 +146,7 @@ def _checked(proposal: Scheduled, renamer: Renamer | None) -> Scheduled:
         try:
             after = program.reread(text)
         except AssemblyError:
-            refused = set(orders)
+            refused = {n for n in orders if results[n].without_renaming} or set(orders)
         else:
             found = differences(
                 program, after, options.memory, errata, options.rename, options.reserve

@@ -1,6 +1,5 @@
-"""The stage that makes blocks faster still, by choosing their registers together with their order."""
+"""The stage that makes blocks faster still, by choosing their registers along with their order."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -36,6 +35,24 @@ class Renamed(NamedTuple):
     changes: Mapping[int, Substitution]  # by statement
 
 
+class Freed(NamedTuple):
+    """Blocks, with values in the place of their registers."""
+
+    graphs: list[Graph]  # without the edges that the values account for
+    values: Values
+    statements: list[int]  # the first of each job
+
+    def changes(self, colours: Ints) -> list[dict[int, dict[tuple[int, bool], int]]]:
+        """For each block, what giving the values these units does to its statements."""
+        values = self.values
+        changes: list[dict[int, dict[tuple[int, bool], int]]] = [{} for _ in self.graphs]
+        value, job, writes = values.uses[(colours != values.unit)[values.uses[:, 0]]].T
+        columns = (values.blocks[value], job, values.unit[value], writes, colours[value])
+        for block, user, unit, is_result, colour in np.stack(columns, axis=1).tolist():
+            changes[block].setdefault(self.statements[user], {})[unit, bool(is_result)] = colour
+        return changes
+
+
 class Renamer:
     """What is known about the registers of a whole file."""
 
@@ -53,25 +70,20 @@ class Renamer:
         places = [place for place, number in enumerate(numbers) if self._reuses_registers(number)]
         if not places:
             return
+        freed = self.free([numbers[place] for place in places])
         graphs = list(graphs)
-        finder = ValueFinder(self.program, self.routes, self.liveness, self.renameable)
-        statements: list[int] = []  # the first of each job
-        for place in places:
-            number, successors = numbers[place], graphs[place].successors
-            graph, starts = self._graph_without_registers(number)
-            graphs[place] = replace(graph, successors=successors)
-            finder.add_block(number, starts)
-            statements += [self.program.blocks[number].indices[start] for start in starts[:-1]]
-        problems, values = problems_of(graphs, self.cpu), finder.values()
+        for place, graph in zip(places, freed.graphs, strict=True):
+            graphs[place] = replace(graph, successors=graphs[place].successors)
+        problems = problems_of(graphs, self.cpu)
         orders = np.fromiter(chain.from_iterable(one.order for one in outcomes), np.int32)
         jobs, plain = jobs_of(problems, np.array(places)), total_cycles(problems, orders)
-        found = search_jointly(take(problems, places), values, orders[jobs], self.options)
+        found = search_jointly(take(problems, places), freed.values, orders[jobs], self.options)
         orders[jobs] = found.orders
 
         # As for any other order, the gain has to survive between the block's neighbours.
         before = total_cycles(problems, input_orders(problems))
         choice = choose(Standing(problems, orders), before, graphs, self.cpu, 0, 0)
-        changes = _changes(values, found.colours, statements)
+        changes = freed.changes(found.colours)
         for local, place in enumerate(places):
             if choice.totals[place] < plain[place]:
                 start, stop = problems.block_start[place : place + 2]
@@ -83,6 +95,19 @@ class Renamer:
                     gain_in_place=float(choice.gains[place]),
                 )
                 yield Renamed(numbers[place], outcome, changes[local])
+
+    def free(self, numbers: Sequence[int]) -> Freed:
+        program, cpu, memory = self.program, self.cpu, self.options.memory
+        finder = ValueFinder(program, self.routes, self.liveness, self.renameable)
+        graphs, statements = [], []
+        for number in numbers:
+            graph, starts = block_graph(
+                program, number, memory, cpu.fusions, cpu.errata, self.units
+            )
+            finder.add_block(number, starts)
+            graphs.append(graph)
+            statements += [program.blocks[number].indices[start] for start in starts[:-1]]
+        return Freed(graphs, finder.values(), statements)
 
     def apply(self, changes: Mapping[int, Substitution]) -> Program:
         """The program with other registers but the old order, for `rewrite` to put in the new."""
@@ -105,22 +130,6 @@ class Renamer:
                 return True
             seen |= step.reads | step.writes
         return False
-
-    def _graph_without_registers(self, number: int) -> tuple[Graph, list[int]]:
-        cpu, memory = self.cpu, self.options.memory
-        return block_graph(self.program, number, memory, cpu.fusions, cpu.errata, self.units)
-
-
-def _changes(
-    values: Values, colours: Ints, statements: Sequence[int]
-) -> dict[int, dict[int, dict[tuple[int, bool], int]]]:
-    """By block and statement."""
-    changes: dict[int, dict[int, dict[tuple[int, bool], int]]] = defaultdict(dict)
-    value, job, writes = values.uses[(colours != values.unit)[values.uses[:, 0]]].T
-    rows = np.stack([values.blocks[value], job, values.unit[value], writes, colours[value]], axis=1)
-    for block, user, unit, is_result, colour in rows.tolist():
-        changes[block].setdefault(statements[user], {})[unit, bool(is_result)] = colour
-    return changes
 
 
 def _substituted(step: Step, change: Substitution) -> Step:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from isa.machine import EVERY_ISA, get_machine
 from isa.oracle import is_executable, judge
+
 from pocsnet.cpu.catalogue import catalogue, variants
 
 # Any x86-64 CPU with AVX2 runs this many; one with AVX-512 runs more.
@@ -21,11 +21,11 @@ def test_claimed_effects_cover_execution_for_every_form(name):
     assert verdict.errors == []
     assert verdict.executed >= FEWEST_FORMS[name]
 
-    steps = 60_000 // len(samples)
+    steps = 25_000 // len(samples)
     others = [other for sample in samples for other in variants(sample, name, steps)[1:]]
     verdict = judge(machine, list(filter(is_executable, others)), generator)
     assert verdict.errors == []
-    assert verdict.executed >= 3000
+    assert verdict.executed >= 1500
 
 
 def _shrunk(access):

@@ -1,7 +1,7 @@
 """A statement apart from its choice of registers: its shape, and the roles of its operands."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,9 +26,12 @@ _LINKED = re.compile(r"pcrel_|[%:@](got|d?tp|tls)", re.I)
 # An assembler may swap the sources of these to reach a shorter encoding.
 _COMMUTES = re.compile(
     r"""( addw? | and | x?or | mul | vp(add|avg|cmpeq|max|min|mul|sad)\w+ | vpmaddwd | vp(and|x?or)
-    | v(add|and|mul|x?or)p[sd] | v(add|mul)s[sd] ) \s(abi|[xy]mm)>,\s\w+<,\s\w+<""",
+    | v(and|x?or)p[sd] ) \s(abi|[xy]mm)>,\s\w+<,\s\w+<""",
     re.X,
 )
+# It may swap those of these too, which changes the NaN that comes out, depending on which sources
+# are among the first eight registers.
+_MUST_NOT_COMMUTE = re.compile(r"v(add|mul|cmp)[ps][sd] [xy]mm>, \w+<, \w+<")
 _LIST = re.compile(r"\{ (v.*,.*) \}")
 _HALFWORD_LANE = re.compile(r", (v\d+)\.h\[\d\]$")
 
@@ -42,7 +45,7 @@ class Operands(NamedTuple):
     tied: int  # the units that one operand both reads and writes
     commutes: bool
     consecutive: tuple[int, ...]  # an AArch64 register list
-    low: int  # the units that must stay among the first sixteen of their class
+    banks: Mapping[int, int]  # for some sources, the part of their class that they must stay in
 
 
 def needed(step: Step, has_wide_vectors: bool) -> int:
@@ -87,8 +90,14 @@ def operands_of(step: Step, isa: Isa, has_wide_vectors: bool) -> Operands | None
         shape = f"{blanked} {roles}"
     listed, lane = _LIST.search(text), _HALFWORD_LANE.search(text)
     consecutive = tuple(_blanked(listed[1], convention)[1]) if listed else ()
-    low = 1 << convention.registers[lane[1]][1] if lane else 0
-    return Operands(shape, read, written, tied, commutes, consecutive, low)
+    banks = {unit: _bank(unit, 8) for unit in read if _MUST_NOT_COMMUTE.match(shape)}
+    if lane:  # its encoding has only four bits for the register
+        banks = {unit: _bank(unit, 16) for unit in _blanked(lane[1], convention)[1]}
+    return Operands(shape, read, written, tied, commutes, consecutive, banks)
+
+
+def _bank(unit: int, size: int) -> int:
+    return (1 << size) - 1 << unit // size * size
 
 
 def _blanked(text: str, convention: Convention) -> tuple[str, list[int]]:

@@ -18,7 +18,6 @@ from pocsnet.asm.step import units_in
 Ints = NDArray[np.int32]
 
 ENTRY = -1  # the writer of a value that is there when its block starts
-_LOW_VECTORS = 0xFFFF << 32
 
 
 class Values(NamedTuple):
@@ -114,8 +113,8 @@ class ValueFinder:
             unit: self._write(job, unit, is_update=bool(operands.tied >> unit & 1))
             for unit in operands.writes
         }
-        for unit in units_in(operands.low):
-            self.allowed[read[unit]] &= _LOW_VECTORS | 1 << unit
+        for unit, bank in operands.banks.items():
+            self.allowed[read[unit]] &= bank
         if members := operands.consecutive:
             holder = written if written.keys() >= set(members) else read
             for unit, following in pairwise(members):

@@ -1,0 +1,112 @@
+"""Renamed programs compute the same, as a CPU or an emulator sees it."""
+
+import random
+
+import pytest
+from isa.machine import EVERY_ISA, get_machine
+from isa.programs import REGISTERS, final_states, random_block
+from rename.scrambling import renamed_statements, scrambled
+from shuffling import CPUS, read
+from toolchains import EACH_COMPILER, EACH_ISA, compile_to_assembly, link, run
+
+from pocsnet import schedule_assembly
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.check.equivalence import differences
+
+# A caller that keeps values in scratch registers across a branch and two calls to a local helper.
+# One of them is in a register that the helper does not touch, as after GCC's -fipa-ra.
+SKELETONS = {
+    "x86_64": """
+        .globl f; .type helper, @function
+        f: {0}; mov %rax, %r10; call helper; {1}; test $1, %al; jz 1f; {2}
+        1: call helper; xor %r10, %rax; {3}; {stores}; ret
+        helper: {4}; ret
+    """,
+    "aarch64": """
+        .globl f; .type helper, @function
+        f: mov x17, x30; {0}; mov x12, x2; bl helper; {1}; tbz x2, #0, 1f; {2}
+        1: bl helper; eor x2, x2, x12; {3}; {stores}; mov x30, x17; ret
+        helper: {4}; ret
+    """,
+    "riscv64": """
+        .globl f; .type helper, @function
+        f: mv t6, ra; {0}; mv t2, a2; jal helper; {1}; bltz a2, 1f; {2}
+        1: jal helper; xor a2, a2, t2; {3}; {stores}; mv ra, t6; ret
+        helper: {4}; ret
+    """,
+}
+CALLERS = {"x86_64": "call f; jmp 9f", "aarch64": "bl f; b 9f", "riscv64": "jal f; j 9f"}
+STORES = {
+    "x86_64": {"r": "xor {}, 32(%rdi)", "v": "movups {}, 48(%rdi)"},
+    "aarch64": {"r": "str {}, [x0, #32]", "v": "st1 {{{}.4s}}, [x1]"},
+    "riscv64": {"r": "sd {}, 32(a0)", "v": "fsd {}, 48(a0)"},
+}
+
+
+def random_file(name, rng):
+    """Each result is stored at once: one that nothing reads would make its register reserved."""
+    isa = get_machine(name).isa
+    names = convention_of(isa).registers
+    stores = {
+        names[register.lstrip("%")][1]: template.format(register)
+        for kind, template in STORES[name].items()
+        for register in REGISTERS[name][kind]
+    }
+    blocks = []
+    for _ in range(5):
+        text = "".join(
+            line for line in random_block(name, rng, 12).splitlines(True) if "sp" not in line
+        )
+        program = read(text, name)
+        lines = []
+        for statement, step in zip(program.source.statements, program.steps, strict=True):
+            lines += [statement.text, *(s for unit, s in stores.items() if step.writes >> unit & 1)]
+        blocks.append("\n".join(lines))
+    return SKELETONS[name].format(*blocks, stores="\n".join(stores.values())).replace("; ", "\n")
+
+
+def visible_states(name, text):
+    """What the calling convention lets the caller of `f` see, but for the stack."""
+    machine = get_machine(name)
+    convention = convention_of(machine.isa)
+    visible = machine.bytes_of(convention.results | convention.preserved)
+    visible[machine.memory_start : -128] = True
+    whole = f"{CALLERS[name]}\n{text.replace('.globl f', '')}\n9:\n"
+    return final_states(name, whole, 8, 8)[:, visible]
+
+
+@pytest.mark.parametrize("name", EVERY_ISA)
+def test_random_functions_give_their_callers_the_same(name):
+    renamed = 0
+    for seed in range(8):
+        text = random_file(name, random.Random(seed))
+        program, memory = read(text, name), (Memory.ORDERED, Memory.PLAIN)[seed % 2]
+        after = program.reread(scrambled(program, seed, memory=memory))
+        renamed += renamed_statements(program, after)
+        assert (visible_states(name, after.source.text) == visible_states(name, text)).all()
+        assert differences(program, after, memory, rename=True) == []
+    assert renamed > 80
+
+
+@pytest.mark.parametrize("name", EVERY_ISA)
+def test_scheduling_with_renaming_gives_the_same(name):
+    text = random_file(name, random.Random(100))
+    after = schedule_assembly(text, CPUS[name], rename=True, memory="plain", scheduler="list")
+    assert after != text
+    assert (visible_states(name, after) == visible_states(name, text)).all()
+
+
+@EACH_ISA
+@EACH_COMPILER
+def test_scrambled_compiler_output_prints_the_same(isa, compiler, tmp_path):
+    text = compile_to_assembly(isa, compiler, "mixed.cc", "-O3 -g -fPIC")
+    program = read(text, isa)
+    after = program.reread(scrambled(program, memory=Memory.PLAIN))
+    assert renamed_statements(program, after) > 10
+    assert differences(program, after, Memory.PLAIN, rename=True) == []
+    outputs = [
+        run(isa, link(isa, compiler, version, tmp_path / "a", "-lstdc++"))
+        for version in (text, after.source.text)
+    ]
+    assert outputs[0] == outputs[1]

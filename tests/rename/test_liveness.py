@@ -1,0 +1,174 @@
+"""Which registers a block may borrow. The renamer and the checker must agree on each case."""
+
+import pytest
+from shuffling import read
+
+from pocsnet.asm.graph import Memory
+from pocsnet.asm.step import units_in
+from pocsnet.check.equivalence import differences
+from pocsnet.cpu import load_cpu
+from pocsnet.errors import InputError
+from pocsnet.options import Options
+from pocsnet.renaming import Renamer
+
+# `@` stands for a block with a temporary; the question is whether REGISTER can hold that value.
+BLOCKS = {
+    "aarch64": ("cortex-a55", "x10", "ldr {0}, [x0]; str {0}, [x1]; ldr x10, [x1]; str x10, [x0]"),
+    "riscv64": ("sifive-u74", "t4", "ld {0}, 0(a0); sd {0}, 0(a1); ld t4, 0(a1); sd t4, 0(a0)"),
+    "x86_64": (
+        "haswell",
+        "%rcx",
+        "mov (%rdi), {0}; mov {0}, (%rsi); mov (%rsi), %rcx; mov %rcx, (%rdi)",
+    ),
+}
+GLOBAL = ".globl f; f:"
+LOCAL = ".type h, @function; h:"
+SAVE = "stp x19, x30, [sp, #-16]!"
+RESTORE = "ldp x19, x30, [sp], #16"
+OVERWRITE = "mov x19, #1; str x19, [x0]"
+FRAME = "stp x29, x30, [sp, #-16]!; mov x29, {}; str x29, [x0]; 1: @; ldp x29, x30, [sp], #16; ret"
+CASES = [
+    # The standard conventions
+    ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
+    ("aarch64", "x7", False, f"{GLOBAL} @; ret"),
+    ("aarch64", "x7", True, f"{GLOBAL} @; 1: mov x7, #0; ret"),
+    ("aarch64", "x18", False, f"{GLOBAL} @; ret"),
+    ("aarch64", "x19", False, f"{GLOBAL} @; ret"),
+    ("aarch64", "x19", False, f"{GLOBAL} 1: @; b 1b"),
+    ("aarch64", "x8", True, f"{GLOBAL} @; ret"),
+    ("aarch64", "x8", False, f"{GLOBAL} @; b other"),
+    ("aarch64", "x9", True, f"{GLOBAL} @; bl other; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} mov x9, #1; 1: @; bl other; mov x0, x9; ret"),
+    ("aarch64", "x15", False, f"{GLOBAL} @; blr x3; ret"),
+    ("riscv64", "a2", True, f"{GLOBAL} @; ret"),
+    ("riscv64", "a2", False, f"{GLOBAL} @; tail other"),
+    ("riscv64", "t5", True, f"{GLOBAL} @; tail other"),
+    ("riscv64", "t5", False, f"{GLOBAL} @; call t0, __riscv_save_2; ret"),
+    ("riscv64", "s1", False, f"{GLOBAL} @; ret"),
+    ("x86_64", "%r11", True, f"{GLOBAL} @; call other@PLT; ret"),
+    ("x86_64", "%r11", False, f"{GLOBAL} @; call __x86_indirect_thunk_r11; ret"),
+    ("x86_64", "%rax", False, f"{GLOBAL} @; call printf@PLT; xor %eax, %eax; ret"),
+    ("x86_64", "%rdx", False, f"{GLOBAL} @; ret"),
+    ("x86_64", "%r8", False, f"{GLOBAL} @; 1: mov $1, %r8b; mov %r8, %rax; ret"),
+    ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} @; ret"),
+    ("aarch64", "x9", False, f".variant_pcs other; {GLOBAL} @; bl other; ret"),
+    # Within a function
+    ("aarch64", "x9", False, f"{GLOBAL} @; cbz x2, 1f; mov x9, #0; 1: mov x0, x9; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} 1: str x9, [x3]; 2: @; cbnz x2, 1b; ret"),
+    ("aarch64", "x9", True, f"{GLOBAL} @; dmb ish; autiasp; ret"),
+    ("aarch64", "x17", False, f"{GLOBAL} @; autia1716; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; svc #0; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; br x3"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; ret x3"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; 1: .word 0xaa0903e0; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; 1: add x0, x0, #1"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; b 1f; 1:; .ifdef A; mov x0, x9; .endif; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; b other + 4"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; 1: add x0, x0, #1\n#APP\nnop\n#NO_APP\nret"),
+    # Frames
+    ("aarch64", "x19", True, f"{GLOBAL} {SAVE}; {OVERWRITE}; 1: @; {RESTORE}; ret"),
+    ("aarch64", "x19", True, f"{GLOBAL} {SAVE}; {OVERWRITE}; @; {RESTORE}; ret"),
+    ("aarch64", "x19", False, f"{GLOBAL} {SAVE}; @; {OVERWRITE}; {RESTORE}; ret"),
+    ("aarch64", "x19", False, f"{GLOBAL} {SAVE}; {OVERWRITE}; 1: @; bl other; {RESTORE}; ret"),
+    ("aarch64", "x29", True, GLOBAL + FRAME.format("x3")),
+    ("aarch64", "x29", False, GLOBAL + FRAME.format("sp")),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} .cfi_startproc; .cfi_register 30, 9; 1: @; ret; .cfi_endproc",
+    ),
+    (
+        "aarch64",
+        "x19",
+        False,
+        f"{GLOBAL} .cfi_startproc; .cfi_lsda 0x1b, table; {SAVE}; {OVERWRITE}; 1: @; {RESTORE}; ret"
+        "; .cfi_endproc",
+    ),
+    # Callers in the same file
+    ("aarch64", "x9", False, f"{LOCAL} @; ret"),
+    ("aarch64", "x9", True, f"{GLOBAL} bl h; ret; {LOCAL} @; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} bl h; ret; h: @; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} bl h; mov x0, x9; ret; {LOCAL} @; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} bl h; mov x0, x9; ret; .globl h; h: @; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} bl g; mov x0, x9; ret; .globl g; g: b h; {LOCAL} @; ret"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} bl g; mov x0, x9; ret; .globl g; g: bl h; ret; {LOCAL} @; ret",
+    ),
+    ("aarch64", "x9", False, f"{GLOBAL} @; bl h; ret; {LOCAL} mov x0, x9; ret"),
+    (
+        "aarch64",
+        "x9",
+        True,
+        f"{GLOBAL} @; bl h; ret; .globl g; g: bl h; mov x0, x9; ret; {LOCAL} ret",
+    ),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} adr x3, h; blr x3; mov x0, x9; ret; {LOCAL} nop; 1: @; ret",
+    ),
+    ("aarch64", "x9", False, f".set g, h; {GLOBAL} bl g; mov x0, x9; ret; {LOCAL} nop; 1: @; ret"),
+    ("aarch64", "x9", False, f"{GLOBAL} bl h; .ifdef A; bl h; .endif; ret; {LOCAL} nop; 1: @; ret"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f".macro go n; bl g\\n; .endm; {GLOBAL} go 1; ret; .globl g1; g1: nop; 1: @; ret",
+    ),
+]
+
+
+def versions(name, register, layout):
+    _, own, block = BLOCKS[name]
+    texts = (layout.replace("@;", block.format(holder) + ";") for holder in (own, register))
+    return [read(text.replace("; ", "\n") + "\n", name) for text in texts]
+
+
+def may_borrow(program, register, **options):
+    cpu, own, _ = BLOCKS[program.isa.name]
+    renamer = Renamer(program, load_cpu(cpu), Options(**options))
+    values = renamer.free(range(len(program.blocks))).values
+    own_unit, unit = (program.isa.units.index(name.lstrip("%")) for name in (own, register))
+    value = (values.unit == own_unit) & (values.writer >= 0)
+    value = value.argmax()
+    rivals = (values.unit == unit) & (values.blocks == values.blocks[value])
+    overlaps = any(
+        values.writer[rival] <= values.writer[value]
+        and (
+            values.is_live_out[rival]
+            or values.uses[values.uses[:, 0] == rival, 1].max() > values.writer[value]
+        )
+        for rival in rivals.nonzero()[0]
+    )
+    return unit in units_in(int(values.allowed[value]) % 2**64) and not overlaps
+
+
+@pytest.mark.parametrize(("name", "register", "is_free", "layout"), CASES)
+def test_a_register_is_lent_only_where_nothing_can_read_it(name, register, is_free, layout):
+    before, after = versions(name, register, layout)
+    assert may_borrow(before, register) == is_free
+    assert (differences(before, after, Memory.ORDERED, rename=True) == []) == is_free
+    assert differences(before, after, Memory.ORDERED)
+
+
+@pytest.mark.parametrize("reserve", ["x9", "W9", "x10"])
+def test_reserved_registers_are_neither_lent_nor_renamed(reserve):
+    before, after = versions("aarch64", "x9", f"{GLOBAL} @; ret")
+    assert not may_borrow(before, "x9", reserve=(reserve,))
+    (difference,) = differences(before, after, Memory.ORDERED, rename=True, reserve=[reserve])
+    assert "is reserved" in difference.message
+
+
+def test_reserving_an_unknown_register_is_refused():
+    before, _ = versions("aarch64", "x9", f"{GLOBAL} @; ret")
+    with pytest.raises(InputError, match="'rax'"):
+        may_borrow(before, "x9", reserve=("rax",))
+
+
+def test_a_result_that_seems_dead_is_taken_for_a_private_convention():
+    before, _ = versions("aarch64", "x9", f"{GLOBAL} mov x9, #1; 1: @; ret")
+    assert not may_borrow(before, "x9")

@@ -1,0 +1,80 @@
+"""Whatever counts as renameable can take other registers, and is then still the same operation."""
+
+import random
+import re
+import subprocess
+
+import pytest
+from shuffling import read
+
+from pocsnet.asm.isa import ISA_NAMES
+from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.asm.rename.operands import operands_of
+from pocsnet.asm.rename.spelling import find_renameable, respell
+from pocsnet.asm.step import units_in
+from pocsnet.cpu.catalogue import catalogue, variants
+
+FEATURES = {
+    "x86_64": "",
+    "aarch64": "+all",
+    "riscv64": "+m,+f,+d,+zba,+zbb,+zbc,+zbs,+zbkb,+zbkx,+zkn,+zks,+zfh,+zfa,+zicond,+zicbop,+c",
+}
+NO_SPELLING = re.compile(r"bswap r16|mov[sz]x r16, .16|movsxd r(16|32)")
+FEWEST = {"x86_64": 4000, "aarch64": 3000, "riscv64": 300}
+
+
+def every_form(name, syntax):
+    """Samples of every form, as another disassembler spells them."""
+    known = (one for form, one in catalogue(name).items() if not NO_SPELLING.match(form))
+    forms = [one for one in known if not (one.barrier or one.flow)]
+    samples = [other for one in forms for other in variants(one, name, 1)]
+    # Stray prefixes would be printed as statements of their own.
+    codes = [one.code for one in samples if not (one.pc_relative or one.text.startswith("rep"))]
+    listing = "\n".join("[" + " ".join(f"{byte:#x}" for byte in code) + "]" for code in codes)
+    options = [f"-triple={name}", f"-mattr={FEATURES[name]}", f"-output-asm-variant={syntax}"]
+    # It exits with 1 after skipping undocumented encodings.
+    command = ["llvm-mc-22", "--disassemble", *options]
+    return subprocess.run(command, input=listing, capture_output=True, text=True).stdout
+
+
+def other_registers(operands, convention, rng):
+    """A random substitution that respects tied operands, lists and banks."""
+    change, taken = {}, 0
+    if members := operands.consecutive:
+        first = rng.randrange(48, 60)
+        is_result = set(members) <= set(operands.writes)
+        change = {(unit, is_result): first + place for place, unit in enumerate(members)}
+        taken = 15 << first
+    for unit, is_result in [(u, False) for u in operands.reads] + [
+        (u, True) for u in operands.writes
+    ]:
+        if operands.tied >> unit & 1 and (unit, not is_result) in change:
+            change[unit, is_result] = change[unit, not is_result]
+        elif (unit, is_result) not in change:
+            (own,) = (units for units in convention.classes if units >> unit & 1)
+            free = own & operands.banks.get(unit, -1) & ~taken
+            change[unit, is_result] = rng.choice(units_in(free))
+            taken |= 1 << change[unit, is_result]
+    return change
+
+
+@pytest.mark.needs("llvm-mc-22")
+@pytest.mark.parametrize(("name", "syntax"), [*((name, 0) for name in ISA_NAMES), ("x86_64", 1)])
+def test_every_form_reassembles_with_only_the_intended_registers_changed(name, syntax):
+    header = ".intel_syntax noprefix\n" * syntax
+    program = read(header + every_form(name, syntax), name)
+    convention, rng = convention_of(program.isa), random.Random(0)
+    renameable = find_renameable(program, has_wide_vectors=False)
+    changes = {at: other_registers(one.operands, convention, rng) for at, one in renameable.items()}
+    after = program.reread(respell(program, renameable, changes))
+
+    wrong = []
+    for index, change in changes.items():
+        old, new = renameable[index].operands, operands_of(after.steps[index], after.isa, False)
+        arrange = sorted if old.commutes else list
+        reads = arrange(change[unit, False] for unit in old.reads)
+        writes = tuple(change[unit, True] for unit in old.writes)
+        if not new or (new.shape, arrange(new.reads), new.writes) != (old.shape, reads, writes):
+            wrong.append([one.source.statements[index].text for one in (program, after)])
+    assert not wrong, wrong
+    assert len(changes) > FEWEST[name]
