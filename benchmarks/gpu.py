@@ -46,7 +46,7 @@ def timed(step: Step, count: int = 1) -> tuple[float, Any]:
 
 
 def milliseconds(step: Step) -> float:
-    """The median of five bursts of about 30 ms, after up to three that warm up and set their length."""
+    """The median of five bursts of about 30 ms, after a few that warm up and size them."""
     count = 1
     for _ in range(3):
         once = timed(step, count)[0]
@@ -181,17 +181,12 @@ def _against_qpth(shape: tuple[int, ...], batch: int) -> dict[str, Any]:
     }
 
 
-def converged(*shapes: tuple[int, ...]) -> Case:
+def converged(batch: int, *shapes: tuple[int, ...]) -> Case:
     for shape in shapes:
         _against_qpth(shape, 2)
     yield None
     for shape in shapes:
-        for batch in (1024, 512, 256):
-            try:
-                yield {"shape": shape, **_against_qpth(shape, batch)}
-                break
-            except torch.OutOfMemoryError:
-                continue
+        yield {"shape": shape, **_against_qpth(shape, batch)}
 
 
 def _training_step(network: Any, batch: int, n: int, project: Callable[..., Tensor]) -> Step:
@@ -260,9 +255,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "epocs-25x50": partial(polytope_sweeps, 25, 50),
     "training": training,
     # Last, since qpth needs the memory that the others hold.
-    "polytopes": partial(converged, (25, 50), (100, 200)),
-    "orders": partial(converged, (5,), (16,)),
-    "order32": partial(converged, (32,)),
+    "polytopes": partial(converged, 1024, (25, 50), (100, 200)),
+    "orders": partial(converged, 1024, (5,), (16,)),
+    "order32": partial(converged, 128, (32,)),  # at 1,024 one step of qpth takes over 40 s
 }
 
 
