@@ -77,7 +77,7 @@ def find_blocks(
                 adjoins = False
     for number, block in enumerate(blocks):
         target = labels.targets.get(block.indices[-1])
-        if target in labels.in_code and block.steps[-1].flow is not Flow.CALL:
+        if target is not None and labels.in_code[target] and block.steps[-1].flow is not Flow.CALL:
             block.jumps_to = entries.get(target) if entries.get(target) != len(blocks) else None
             block.is_loop = block.jumps_to == number
     return blocks

@@ -42,9 +42,9 @@ class Reference:
 
 @dataclass
 class Labels:
+    in_code: bytearray  # by statement: whether an instruction is what follows
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
-    in_code: set[int] = field(default_factory=set)  # statements at which an instruction follows
     references: list[Reference] = field(default_factory=list)
     uses: dict[int, Use] = field(default_factory=dict)
     targets: dict[int, int] = field(default_factory=dict)  # the label of each direct branch or call
@@ -65,7 +65,7 @@ class Labels:
 
 
 def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labels:
-    labels = Labels()
+    labels = Labels(bytearray(len(source.statements)))
     _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     for index, statement in enumerate(source.statements):
@@ -119,13 +119,12 @@ def _find_labels(source: Source, labels: Labels) -> None:
             declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
         elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
             code_follows = False
-        if code_follows:
-            labels.in_code.add(index)
+        labels.in_code[index] = code_follows
     named = []
     for name, places in labels.places.items():
         places.reverse()
         if not (name.startswith(".L") or name.isdigit() or "(" in name):
-            named += [(place, name) for place in places if place in labels.in_code]
+            named += [(place, name) for place in places if labels.in_code[place]]
     named.sort()
     labels.functions = {
         place: name for place, name in named if name in declared or place == named[0][0]

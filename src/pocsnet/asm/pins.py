@@ -124,7 +124,7 @@ def _measured_code(definitions: Definitions, steps: list[Step | None], labels: L
     for reference in labels.references:
         origin, target = reference.source, reference.target
         naming.add(origin)
-        if target not in labels.in_code or reference.use is Use.ANCHOR:
+        if not labels.in_code[target] or reference.use is Use.ANCHOR:
             continue
         if origin == target:
             yield [origin], "it uses its own address"
