@@ -1,0 +1,264 @@
+"""Regenerate docs/benchmarks.md: what scheduling saves, and how long each interface takes.
+
+    python benchmarks/page.py CORPUS PROJECT
+
+CORPUS holds compiler output as CORPUS/CPU/COMPILER/**/*.s. PROJECT is a folder of C files that
+compile one by one. Needs llvm-mca 22, aarch64-linux-gnu-gcc, all extras and an idle machine.
+"""
+
+import argparse
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from simulator import SHORTEST, reference_cycles
+
+from pocsnet import schedule_assembly
+from pocsnet.asm.isa import get_isa
+from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.program import read_program
+from pocsnet.asm.source import read_text
+from pocsnet.cpu import load_cpu
+from pocsnet.cpu.importer.mca import find_mca
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "blend.s"
+POCSNET = (sys.executable, "-m", "pocsnet")
+A55 = ("--cpu", "cortex-a55")
+GCC = ("aarch64-linux-gnu-gcc", "-mcpu=cortex-a55", "-w")
+PAGE = """\
+# Benchmarks
+
+`python benchmarks/page.py CORPUS PROJECT` writes this page. Other figures stand with their topics:
+the [simulators](cpus.md), the [search and its ablation](search.md), [renaming](renaming.md), the
+[networks](training.md), the [layers](layers.md), the [GPU kernels](gpu.md), [mining](datasets.md)
+and the [paper's experiment](paper.md).
+
+## Cycles saved
+
+All cycles are simulated, here by llvm-mca 22. The corpus is {corpus}. Neither the network nor the
+CPU files were made from it. Blocks of six or more instructions count: self-loops in steady state,
+others once. A block is slower if it loses half a cycle or more.
+
+{savings}
+
+## Time and memory
+
+Wall time and peak memory of whole commands, start-up included, on {machine}. The project is
+{project}, compiled by GCC for the Cortex-A55; nothing was tuned on it.
+
+{times}
+"""
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+    messages: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+    @property
+    def instructions(self) -> int:
+        return int(re.findall(r"([\d,]+) instructions", self.messages)[0].replace(",", ""))
+
+
+def measure(*command: object, repeats: int = 1, **environment: str) -> Cost:
+    """The fastest of some runs. GNU time reports memory, as a child of ours would inherit our own."""
+    costs = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        done = subprocess.run(
+            ["/usr/bin/time", "-f", "%M", *map(str, command)],
+            capture_output=True,
+            text=True,
+            env=os.environ | environment,
+        )
+        if done.returncode:
+            raise SystemExit(f"{command} failed: {done.stderr}")
+        kilobytes = int(done.stderr.split()[-1])
+        costs.append(Cost(time.perf_counter() - start, kilobytes / 1000, done.stderr))
+    return min(costs, key=lambda cost: cost.seconds)
+
+
+def cycles_in(folder: Path, cpu_name: str) -> tuple[np.ndarray, np.ndarray]:
+    """llvm-mca's cycles for each block that counts, and whether it is a loop."""
+    isa, blocks = get_isa(load_cpu(cpu_name).isa), []
+    for path in sorted(folder.rglob("*.s")):
+        for block in read_program(read_text(path), str(path), isa).blocks:
+            if sum(not step.flow for step in block.steps) >= SHORTEST:
+                kept = (step for step in block.steps if step.flow not in (Flow.CALL, Flow.SYSTEM))
+                blocks.append((tuple(one for s in kept for one in s.instructions), block.is_loop))
+    return reference_cycles(find_mca(cpu_name), blocks), np.array([loop for _, loop in blocks])
+
+
+def savings(corpus: Path, scratch: Path) -> Iterator[Row]:
+    modes = {"Default": (), "`--rename --memory plain`": ("--rename", "--memory", "plain")}
+    yield ["CPU, compiler", "Blocks", *(f"{mode}: straight / loops" for mode in modes), "Slower"]
+    for folder in sorted(corpus.glob("*/*")):
+        cpu = folder.parent.name
+        if not any(folder.rglob("*.s")):
+            continue
+        before, loops = cycles_in(folder, cpu)
+        cells, slower = [], []
+        for flags in modes.values():
+            output = scratch / cpu / folder.name
+            measure(*POCSNET, "schedule", folder, "--cpu", cpu, "-o", output, *flags)
+            after, _ = cycles_in(output, cpu)
+            shares = (
+                1 - np.nansum(after[kind]) / np.nansum(before[kind]) for kind in (~loops, loops)
+            )
+            cells.append(" / ".join(f"{share:.1%}" for share in shares))
+            slower.append(str((after - before >= 0.5).sum()))
+        yield [f"{cpu}, {folder.name}", f"{len(before):,}", *cells, ", ".join(slower)]
+
+
+def repeated(text: str, copies: int) -> str:
+    """Copies of a compiled file, each with labels of its own."""
+    own = set(re.findall(r"^([\w.]+):", text, re.M)) | set(re.findall(r"\.set\s+([\w.]+)", text))
+    return "".join(
+        re.sub(r"[\w.]+", lambda name, n=copy: name[0] + f"_{n}" * (name[0] in own), text)
+        for copy in range(copies)
+    )
+
+
+def scheduling_times(project: Path, scratch: Path) -> Iterator[Row]:
+    def schedule(source: Path, *flags: object, repeats: int = 1, **environment: str) -> Cost:
+        command = (*POCSNET, "schedule", source, *A55, "-o", scratch / f"out{source.suffix}")
+        return measure(*command, *flags, repeats=repeats, **environment)
+
+    yield ["`--help`", str(measure(*POCSNET, "--help", repeats=5)), "0.2 s"]
+    yield ["First run", str(schedule(EXAMPLE, NUMBA_CACHE_DIR=str(scratch / "cache"))), "30 s"]
+    yield ["`schedule`, 21 lines", str(small := schedule(EXAMPLE, repeats=5)), "0.8 s"]
+
+    sources, folder = sorted(project.glob("*.c")), scratch / "project"
+    folder.mkdir()
+    compiling = sum(
+        measure(*GCC, "-O3", "-S", one, "-o", folder / f"{one.stem}.s").seconds for one in sources
+    )
+    whole = schedule(folder, repeats=2)
+    rate = f"{whole.instructions / whole.seconds:,.0f} instructions a second"
+    yield [
+        f"`schedule`, the project: {whole.instructions:,} instructions",
+        f"{whole}; {rate}",
+        "20,000",
+    ]
+    yield ["... as a share of `gcc -O3 -S`", f"{whole.seconds / compiling:.0%}", "50%"]
+    for flags in ("--effort 0", "--effort 2", "--rename --memory plain", "--diff"):
+        yield [f"... `{flags}`", str(schedule(folder, *flags.split())), ""]
+    for kind in ("json", "html"):
+        yield [
+            f"... `--report x.{kind}`",
+            str(schedule(folder, "--report", scratch / f"x.{kind}")),
+            "",
+        ]
+
+    largest = max(folder.iterdir(), key=lambda path: path.stat().st_size)
+    text, many = largest.read_text(), scratch / "many"
+    lines = text.count("\n")
+    many.mkdir()
+    for copy in range(5):
+        for path in folder.iterdir():
+            (many / f"{copy}{path.name}").write_bytes(path.read_bytes())
+    for name, source in (("the project", folder), ("five copies of it", many)):
+        one, two = (schedule(source, "--jobs", jobs, repeats=2).seconds for jobs in (1, 2))
+        yield [f"`--jobs 2`, {name}", f"{one / two:.2f}x", "1.7x"]
+    costs = []
+    for copies, target in ((1, ""), (10, "12x"), (10**6 // lines + 1, "1,000 MB")):
+        (scratch / "long.s").write_text(repeated(text, copies))
+        costs.append(schedule(scratch / "long.s"))
+        yield [f"`schedule`, one file of {lines * copies:,} lines", str(costs[-1]), target]
+    body = re.findall(r"^\t(?:ld|st|fm|su).*\n", EXAMPLE.read_text(), re.M)
+    for count, target in ((1_000, "2 s"), (10_000, "")):
+        (scratch / "block.s").write_text("".join((body * count)[:count]))
+        yield [
+            f"`schedule`, one block of {count:,} instructions",
+            str(schedule(scratch / "block.s")),
+            target,
+        ]
+
+    schedule(largest)
+    checking = measure(*POCSNET, "check", largest, scratch / "out.s", *A55)
+    yield [f"`check`, {lines:,} lines", str(checking), ""]
+    for path, line in ((EXAMPLE, 9), (largest, lines // 2)):
+        cost = measure(*POCSNET, "explain", path, *A55, "--line", line, repeats=2)
+        yield [f"`explain`, {path.read_text().count(chr(10)):,} lines", str(cost), ""]
+    for name, source in (("21 lines", EXAMPLE.read_text()), (f"{lines:,} lines", text)):
+        schedule_assembly(source, "cortex-a55")
+        start = time.perf_counter()
+        schedule_assembly(source, "cortex-a55")
+        yield [f"`schedule_assembly` again, {name}", f"{time.perf_counter() - start:.3f} s", ""]
+
+    plain, wrapped = (
+        sum(
+            measure(*front, *GCC, "-O2", "-c", one, "-o", scratch / "a.o").seconds
+            for one in sources
+        )
+        for front in ((), (*POCSNET, "cc", *A55, "--"))
+    )
+    beyond = (wrapped - len(sources) * small.seconds) / plain - 1
+    cell = f"{wrapped:.1f} s against {plain:.1f} s; {beyond:+.0%} beyond start-up"
+    yield [f"`cc`, the project's {len(sources)} files at -O2", cell, "+50%"]
+
+
+def research_times(scratch: Path) -> Iterator[Row]:
+    """Runs after `scheduling_times`, on the assembly that it left."""
+    blocks, labelled, run = (scratch / name for name in ("a.parquet", "b.parquet", "run"))
+    for name, command in {
+        "dataset mine": (scratch / "project", "-o", blocks),
+        "dataset label": (blocks, *A55, "--teacher", "search", "-o", labelled),
+        "train": (labelled, "--steps", 200, "-o", run),
+        "evaluate": (labelled, "--model", run),
+    }.items():
+        steps = ", 200 steps" * (name == "train")
+        yield [f"`{name}`, the project{steps}", str(measure(*POCSNET, *name.split(), *command)), ""]
+
+
+def table(rows: Iterator[Row]) -> str:
+    lines = []
+    for row in rows:
+        lines.append(f"| {' | '.join(row)} |")
+        print(lines[-1], flush=True)
+    return "\n".join([lines[0], "|---" * (lines[0].count(" | ") + 1) + "|", *lines[1:]])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("project", type=Path)
+    parser.add_argument("--corpus-name", default="a folder of compiler output")
+    parser.add_argument("--project-name", default="a folder of C files")
+    arguments = parser.parse_args()
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = f"{os.cpu_count()} virtual cores of an {model[1] if model else platform.machine()}"
+
+    def times(scratch: Path) -> Iterator[Row]:
+        yield ["Command", "Measured", "Target"]
+        yield from scheduling_times(arguments.project, scratch)
+        yield from research_times(scratch)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        page = PAGE.format(
+            corpus=arguments.corpus_name,
+            project=arguments.project_name,
+            machine=f"{machine} with Python {platform.python_version()}",
+            savings=table(savings(arguments.corpus, Path(scratch))),
+            times=table(times(Path(scratch))),
+        )
+    (ROOT / "docs" / "benchmarks.md").write_text(page)
+
+
+if __name__ == "__main__":
+    main()
