@@ -11,10 +11,12 @@ import numpy as np
 from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure
 from pocsnet.projection.lanes import (
+    WIDTH,
     Lanes,
     blocks,
     exp,
     if_positive,
+    largest,
     maximum,
     positions,
     repeat,
@@ -80,13 +82,28 @@ def _softmax(order: Structure, job: int, point: Point, slope: np.ndarray) -> flo
 
 
 @fused
+def _low_threshold(order: Structure, job: int, point: Point, slope: np.ndarray) -> float:
+    """A start for `_sparsemax`. Any guess at the support gives a threshold that is not too high."""
+    counts = masses = repeat(0.0)
+    if len(window(order, job)) > 1:
+        for block in window(order, job):  # guess the last support
+            counts += wide(slope)[job, block]
+            masses += if_positive(wide(slope)[job, block], logits_at(point, job, block))
+        return (total(masses) - 1) / total(counts)
+    # Each lane guesses the logits that are at least its own. One is right, and nothing branches.
+    block = order.first[job] // np.uint64(WIDTH)
+    logits = wide(point.plan)[job, block] = logits_at(point, job, block)
+    for t in range(order.first[job], order.stop[job]):
+        inside = 1 - if_positive(logits - point.plan[job, t], 1.0)
+        counts += inside
+        masses += if_positive(inside, point.plan[job, t])
+    return largest((masses - 1) / counts)
+
+
+@fused
 def _sparsemax(order: Structure, job: int, point: Point, slope: np.ndarray) -> float:
-    """Michelot's method. Any support gives too low a threshold, so it starts from the last one."""
-    support, counts, masses = wide(slope), repeat(0.0), repeat(0.0)
-    for block in window(order, job):
-        counts += support[job, block]
-        masses += if_positive(support[job, block], logits_at(point, job, block))
-    level, previous = (total(masses) - 1) / total(counts), 0.0
+    """Michelot's method: raise the threshold until the support stops shrinking."""
+    support, level, previous = wide(slope), _low_threshold(order, job, point, slope), 0.0
     while True:
         counts = masses = squares = repeat(0.0)
         for block in window(order, job):
