@@ -12,9 +12,10 @@ import numpy as np
 from pocsnet.asm.rename.colouring import false_edges, recolour
 from pocsnet.asm.rename.values import Values
 from pocsnet.cpu.layout import INPUT_START, INPUT_STOP, PRODUCER, Ints
-from pocsnet.options import Options
+from pocsnet.options import MAX_EFFORT, Options
 from pocsnet.ordering import solve
 from pocsnet.search.cost import total_cycles
+from pocsnet.search.improve import search
 from pocsnet.search.problems import Flags, Longs, Problems, assemble, input_orders, spans, starts_of
 from pocsnet.search.standing import Standing
 
@@ -31,27 +32,32 @@ class Joint(NamedTuple):
 
 def search_jointly(problems: Problems, values: Values, orders: Ints, options: Options) -> Joint:
     """Improve on `orders`. The edges of `problems` leave out the registers of `values`."""
-    search = _Search(problems, values, options)
-    search.start_from(orders)
-    best, colours = search.sequence, search.colours
-    totals = total_cycles(problems, best - search.firsts)
-    target, ideal = search.run(values.is_pinned, problems.sizes > 0)
+    state = _Search(problems, values, options)
+    state.start_from(orders)
+    best, colours = state.sequence, state.colours
+    totals = total_cycles(problems, best - state.firsts)
+    target, ideal = state.run(values.is_pinned, problems.sizes > 0)
     for number, reach in enumerate(REACHES[options.effort]):
         if not (active := totals > ideal.totals).any():
             break
         if number:
-            target, _ = search.run(values.is_pinned, active, reach)
+            target, _ = state.run(values.is_pinned, active, reach)
         else:
-            search.restart()
-        search.approach(target, active)
-        search.sequence, real = search.run(np.ones(len(colours), np.bool_), active)
+            state.restart()
+        state.approach(target, active)
+        state.sequence, real = state.run(np.ones(len(colours), np.bool_), active)
         improved = active & (real.totals <= totals)
-        best = np.where(np.repeat(improved, problems.sizes), search.sequence, best)
-        colours = np.where(improved[values.blocks], search.colours, colours)
+        best = np.where(np.repeat(improved, problems.sizes), state.sequence, best)
+        colours = np.where(improved[values.blocks], state.colours, colours)
         totals = np.where(improved, real.totals, totals)
-        search.sequence, search.colours = best, colours
+        state.sequence, state.colours = best, colours
     colours, _ = recolour(values, colours, best, None, problems.sizes > 0)
-    return Joint(best - search.firsts, colours, ideal.bounds)
+    return Joint(best - state.firsts, colours, ideal.bounds)
+
+
+def with_unlimited_registers(problems: Problems, values: Values, options: Options) -> Standing:
+    """The best orders found, and bounds, if every temporary had a register of its own."""
+    return _Search(problems, values, options).run(values.is_pinned, problems.sizes > 0)[1]
 
 
 class _Search:
@@ -90,7 +96,13 @@ class _Search:
         standing = Standing(problems, input_orders(problems))
         standing.prove(~blocks)
         self._seed += 1
-        solve(standing, self.options.scheduler, self.options.effort, self.options.model, self._seed)
+        options = self.options
+        solve(standing, options.scheduler, options.effort, options.model, self._seed)
+        if 0 < options.effort < MAX_EFFORT:  # loops are few, and gain most from renaming
+            bounds = standing.bounds.copy()
+            standing.prove(~problems.is_loop)
+            search(standing, options.effort + 1, self._seed)
+            standing.bounds = bounds
         return self.sequence[standing.orders + self.firsts], standing
 
     def _all_edges(self, among: Flags) -> Ints:

@@ -5,18 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
+from typing import TYPE_CHECKING
 
 from pocsnet.asm.assembler import AssemblyError
 from pocsnet.asm.cohesion import block_graph
 from pocsnet.asm.graph import Graph
 from pocsnet.asm.program import Program
-from pocsnet.asm.rename.spelling import Substitution
 from pocsnet.asm.rewrite import rewrite
 from pocsnet.check.equivalence import differences
 from pocsnet.cpu import Cpu
 from pocsnet.options import Options
 from pocsnet.ordering import Outcome, order_blocks
-from pocsnet.renaming import Renamer
+
+if TYPE_CHECKING:
+    from pocsnet.asm.rename.spelling import Substitution
+    from pocsnet.renaming import Renamer
 
 # Blocks are ordered in batches of about this many instructions, which bounds the memory in use.
 # The cuts depend on the input alone, so the result does not depend on the number of threads.
@@ -41,7 +44,7 @@ class BlockResult:
     after: float
     bound: float
     untimed: int
-    registers: Mapping[int, Substitution] = field(default_factory=dict)  # renamed, by statement
+    registers: Mapping[int, "Substitution"] = field(default_factory=dict)  # renamed, by statement
     without_renaming: "BlockResult | None" = None
 
 
@@ -67,7 +70,11 @@ def schedule_program(
     `advance` is told each share of the work that is done.
     """
     results: dict[int, BlockResult] = {}
-    renamer = Renamer(program, cpu, options) if options.rename else None
+    renamer = None
+    if options.rename:
+        from pocsnet.renaming import Renamer  # other runs should not pay for its kernels
+
+        renamer = Renamer(program, cpu, options)
     order = partial(_order_batch, program, cpu, options, renamer)
     batches = [only] if only else list(_batches(program, options.functions))
     with ThreadPoolExecutor(threads) as pool:
@@ -94,7 +101,7 @@ def _batches(program: Program, functions: Sequence[str]) -> Iterator[range]:
 
 
 def _order_batch(
-    program: Program, cpu: Cpu, options: Options, renamer: Renamer | None, numbers: range
+    program: Program, cpu: Cpu, options: Options, renamer: "Renamer | None", numbers: range
 ) -> dict[int, BlockResult]:
     graphs, job_starts = [], []
     for number in numbers:
@@ -136,7 +143,7 @@ def _is_chain(graph: Graph) -> bool:
     return sum(edge.before + 1 == edge.after for edge in graph.edges) == len(graph.jobs) - 1
 
 
-def _checked(proposal: Scheduled, renamer: Renamer | None) -> Scheduled:
+def _checked(proposal: Scheduled, renamer: "Renamer | None") -> Scheduled:
     """Write the text, and take back every change that the checker does not accept."""
     program, results = proposal.program, dict(proposal.blocks)
     options, errata = proposal.options, proposal.cpu.errata

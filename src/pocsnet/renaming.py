@@ -66,7 +66,7 @@ class Renamer:
     def improve(
         self, numbers: range, graphs: Sequence[Graph], outcomes: Sequence[Outcome]
     ) -> Iterator[Renamed]:
-        """Of consecutive blocks that have been ordered, those that renaming makes faster."""
+        """New outcomes for consecutive blocks: a faster order, or at least a bound that holds."""
         places = [place for place, number in enumerate(numbers) if self._reuses_registers(number)]
         if not places:
             return
@@ -85,16 +85,18 @@ class Renamer:
         choice = choose(Standing(problems, orders), before, graphs, self.cpu, 0, 0)
         changes = freed.changes(found.colours)
         for local, place in enumerate(places):
-            if choice.totals[place] < plain[place]:
-                start, stop = problems.block_start[place : place + 2]
-                passes = int(problems.passes[place])
-                outcome = outcomes[place]._replace(
-                    order=tuple(choice.orders[start:stop].tolist()),
-                    after=int(choice.totals[place]) / passes,
-                    bound=int(min(found.bounds[local], choice.totals[place])) / passes,
-                    gain_in_place=float(choice.gains[place]),
-                )
-                yield Renamed(numbers[place], outcome, changes[local])
+            total, passes = int(choice.totals[place]), int(problems.passes[place])
+            bound = min(int(found.bounds[local]), total, int(plain[place])) / passes
+            outcome = outcomes[place]._replace(bound=bound)
+            if total >= plain[place]:
+                yield Renamed(numbers[place], outcome, {})
+                continue
+            order = choice.orders[problems.block_start[place] : problems.block_start[place + 1]]
+            gain = float(choice.gains[place])
+            outcome = outcome._replace(
+                order=tuple(order.tolist()), after=total / passes, gain_in_place=gain
+            )
+            yield Renamed(numbers[place], outcome, changes[local])
 
     def free(self, numbers: Sequence[int]) -> Freed:
         program, cpu, memory = self.program, self.cpu, self.options.memory

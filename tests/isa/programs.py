@@ -1,4 +1,4 @@
-"""Random programs over a few registers and addresses, so that most pairs of instructions conflict."""
+"""Random programs over a few registers and addresses, so that many instructions conflict."""
 
 import re
 
@@ -101,5 +101,6 @@ def final_states(name, text, count, distance):
         machine.set(state, second, MEMORY_ADDRESS + distance)
         machine.set(state, machine.isa.stack_pointer, MEMORY_ADDRESS + MEMORY_BYTES - 32)
     signals, ends = machine.run([machine_code(name, text)] * count, states)
-    assert not signals.any()
+    if signals.any():
+        raise ChildProcessError(f"the code raised signal {signals.max()}")
     return ends

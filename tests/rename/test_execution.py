@@ -1,17 +1,23 @@
 """Renamed programs compute the same, as a CPU or an emulator sees it."""
 
 import random
+import re
+from contextlib import suppress
+from dataclasses import replace
+from itertools import cycle
 
 import pytest
+from asm.test_compiler_output import failed_backtraces
 from isa.machine import EVERY_ISA, get_machine
 from isa.programs import REGISTERS, final_states, random_block
 from rename.scrambling import renamed_statements, scrambled
 from shuffling import CPUS, read
 from toolchains import EACH_COMPILER, EACH_ISA, compile_to_assembly, link, run
 
-from pocsnet import schedule_assembly
+from pocsnet import renaming, schedule_assembly
 from pocsnet.asm.graph import Memory
 from pocsnet.asm.rename.conventions import convention_of
+from pocsnet.asm.rename.routes import find_routes
 from pocsnet.check.equivalence import differences
 
 # A caller that keeps values in scratch registers across a branch and two calls to a local helper.
@@ -20,27 +26,27 @@ SKELETONS = {
     "x86_64": """
         .globl f; .type helper, @function
         f: {0}; mov %rax, %r10; call helper; {1}; test $1, %al; jz 1f; {2}
-        1: call helper; xor %r10, %rax; {3}; {stores}; ret
+        1: call helper; mov %r10, 704(%rdi); {3}; {stores}; ret
         helper: {4}; ret
     """,
     "aarch64": """
         .globl f; .type helper, @function
         f: mov x17, x30; {0}; mov x12, x2; bl helper; {1}; tbz x2, #0, 1f; {2}
-        1: bl helper; eor x2, x2, x12; {3}; {stores}; mov x30, x17; ret
+        1: bl helper; str x12, [x0, #704]; {3}; {stores}; mov x30, x17; ret
         helper: {4}; ret
     """,
     "riscv64": """
         .globl f; .type helper, @function
         f: mv t6, ra; {0}; mv t2, a2; jal helper; {1}; bltz a2, 1f; {2}
-        1: jal helper; xor a2, a2, t2; {3}; {stores}; mv ra, t6; ret
+        1: jal helper; sd t2, 704(a0); {3}; {stores}; mv ra, t6; ret
         helper: {4}; ret
     """,
 }
 CALLERS = {"x86_64": "call f; jmp 9f", "aarch64": "bl f; b 9f", "riscv64": "jal f; j 9f"}
 STORES = {
-    "x86_64": {"r": "xor {}, 32(%rdi)", "v": "movups {}, 48(%rdi)"},
-    "aarch64": {"r": "str {}, [x0, #32]", "v": "st1 {{{}.4s}}, [x1]"},
-    "riscv64": {"r": "sd {}, 32(a0)", "v": "fsd {}, 48(a0)"},
+    "x86_64": {"r": "mov {}, @(%rdi)", "v": "movups {}, @(%rdi)"},
+    "aarch64": {"r": "str {}, [x0, #@]", "v": "mov x8, {}.d[1]\nstr x8, [x0, #@]"},
+    "riscv64": {"r": "sd {}, @(a0)", "v": "fsd {}, @(a0)"},
 }
 
 
@@ -63,7 +69,9 @@ def random_file(name, rng):
         for statement, step in zip(program.source.statements, program.steps, strict=True):
             lines += [statement.text, *(s for unit, s in stores.items() if step.writes >> unit & 1)]
         blocks.append("\n".join(lines))
-    return SKELETONS[name].format(*blocks, stores="\n".join(stores.values())).replace("; ", "\n")
+    text = SKELETONS[name].format(*blocks, stores="\n".join(stores.values())).replace("; ", "\n")
+    offsets = cycle(range(64, 640, 8))
+    return re.sub(r"@(?!function)", lambda _: str(next(offsets)), text)
 
 
 def visible_states(name, text):
@@ -95,6 +103,49 @@ def test_scheduling_with_renaming_gives_the_same(name):
     after = schedule_assembly(text, CPUS[name], rename=True, memory="plain", scheduler="list")
     assert after != text
     assert (visible_states(name, after) == visible_states(name, text)).all()
+
+
+@pytest.mark.parametrize("name", EVERY_ISA)
+def test_forgetting_a_caller_shows_in_execution_and_to_the_checker(name, monkeypatch):
+    def without_returns(*arguments):
+        routes = find_routes(*arguments)
+        return replace(routes, returns=[[] for _ in routes.returns])
+
+    monkeypatch.setattr(renaming, "find_routes", without_returns)
+    broken = 0
+    for seed in range(4):
+        text = random_file(name, random.Random(seed))
+        program = read(text, name)
+        after = program.reread(scrambled(program, seed))
+        expected, is_same = visible_states(name, text), False
+        with suppress(ChildProcessError):
+            is_same = (visible_states(name, after.source.text) == expected).all()
+        if not is_same:
+            broken += 1
+            assert differences(program, after, Memory.ORDERED, rename=True)
+    assert broken
+
+
+@EACH_ISA
+@EACH_COMPILER
+def test_a_backtrace_is_right_at_every_instruction_after_renaming(isa, compiler, tmp_path):
+    flags = "-O2 -g -fasynchronous-unwind-tables"
+    program = read(compile_to_assembly(isa, compiler, "frames.c", flags), isa)
+    after = program.reread(scrambled(program, memory=Memory.PLAIN))
+    assert renamed_statements(program, after)
+    assert differences(program, after, Memory.PLAIN, rename=True) == []
+    assert failed_backtraces(after, compiler, tmp_path) == 0
+
+
+@EACH_ISA
+@EACH_COMPILER
+def test_debug_data_does_not_change_the_registers(isa, compiler):
+    def code(flags):
+        program = read(compile_to_assembly(isa, compiler, "frames.c", flags), isa)
+        blocks = program.reread(scrambled(program)).blocks
+        return [step.identity for block in blocks for step in block.steps if not step.symbolic]
+
+    assert code("-O2") == code("-O2 -g")
 
 
 @EACH_ISA

@@ -169,6 +169,24 @@ def test_reserving_an_unknown_register_is_refused():
         may_borrow(before, "x9", reserve=("rax",))
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        f"{GLOBAL} @; ret",
+        f"{GLOBAL} call h; ret; {LOCAL} @; ret",
+        f"{GLOBAL} push %r8; @; pop %r8; ret",
+    ],
+)
+def test_compiled_functions_may_follow_a_convention_that_does_not_show(layout):
+    before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {layout}')
+    assert not may_borrow(before, "%r8")
+
+
+def test_a_compiled_function_that_clobbers_a_witness_follows_the_standard_convention():
+    before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {GLOBAL} inc %rsi; @; ret')
+    assert may_borrow(before, "%r8")
+
+
 def test_a_result_that_seems_dead_is_taken_for_a_private_convention():
     before, _ = versions("aarch64", "x9", f"{GLOBAL} mov x9, #1; 1: @; ret")
     assert not may_borrow(before, "x9")

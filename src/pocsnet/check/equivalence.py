@@ -95,10 +95,12 @@ def _compare_blocks(
 
     order = list(range(len(old.steps)))
     if [step.identity for step in old.steps] != [step.identity for step in new.steps]:
+        if freedom and (barred := freedom.first_barred(number, new.steps)):
+            return f"{at(after, new, 0)} starts a block that changes {barred}"
         table = Table(store_test(old.steps, before.isa, memory))
-        routes = freedom.routes if freedom else None
+        renaming = freedom.renaming(number) if freedom else None
         old_run, new_run = (
-            execute(one.steps, old.pins, before.isa, table, routes) for one in (old, new)
+            execute(one.steps, old.pins, before.isa, table, renaming) for one in (old, new)
         )
         places = {operation: place for place, operation in enumerate(old_run.operations)}
         order = [places.get(operation, -1) for operation in new_run.operations]
@@ -108,8 +110,7 @@ def _compare_blocks(
         if len(order) < len(old.steps):
             return f"{at(before, old, min(set(places.values()) - set(order)))} is missing"
         if freedom and (visible := freedom.first_visible(number, old_run, new_run)):
-            name = before.isa.units[visible[0]]
-            return f"{at(after, new, 0)} starts a block that changes {name}, which {visible[1]}"
+            return f"{at(after, new, 0)} starts a block that changes {visible}"
         renameable = freedom.convention.renameable if freedom else 0
         for unit, value in old_run.registers.items():
             if not renameable >> unit & 1 and new_run.registers[unit] != value:

@@ -12,8 +12,8 @@ from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import convention_of, reserved_units
 from pocsnet.asm.rename.operands import needed
 from pocsnet.asm.rename.routes import find_routes
-from pocsnet.asm.step import units_in
-from pocsnet.check.values import Registers, Run
+from pocsnet.asm.step import Step, units_in
+from pocsnet.check.values import Registers, Renaming, Run
 
 Reached = dict[tuple[int, bool], int]  # units, by the node entered and whether inside a callee
 
@@ -26,21 +26,33 @@ class Freedom:
         self.routes = find_routes(program, reserved_units(reserve, program.isa))
         self._harmless: Reached = defaultdict(int)  # what earlier searches have proved
 
-    def first_visible(self, number: int, old: Run, new: Run) -> tuple[int, str] | None:
-        """A register whose new use in block `number` can make a difference, and how."""
+    def renaming(self, number: int) -> Renaming:
+        routes = self.routes
+        return Renaming(routes.reserved[number], routes.unsaved[number], routes.has_wide_vectors)
+
+    def first_barred(self, number: int, new: Sequence[Step]) -> str | None:
+        """A register that block `number` plainly may not use as it now does, and why."""
+        old, (reserved, unsaved, _) = self.program.blocks[number].steps, self.renaming(number)
+        for unit in units_in((reserved | unsaved) & self.convention.renameable):
+            was, now = (sum(step.writes >> unit & 1 for step in steps) for steps in (old, new))
+            if reserved >> unit & 1 and was != now:
+                return self._named(1 << unit, "is reserved")
+            if now and not was:
+                return self._named(1 << unit, "may still hold the caller's value")
+        return None
+
+    def first_visible(self, number: int, old: Run, new: Run) -> str | None:
+        """A register that holds another value where that can make a difference, and where."""
         block = self.program.blocks[number]
-        for unit in units_in(self.routes.reserved[number] & self.convention.renameable):
-            if set(old.history.get(unit, ())) != set(new.history.get(unit, ())):
-                return unit, "is reserved"
-        for unit in units_in(self.routes.unsaved[number]):
-            if old.history.get(unit, [])[:1] != new.history.get(unit, [])[:1]:
-                return unit, "may still hold the caller's value"
         for (place, was), now in zip(old.at_fences.items(), new.at_fences.values(), strict=True):
             if seen := _differing(was, now) & self.routes.observed.get(block.indices[place], 0):
-                return units_in(seen)[0], "may be read at a statement that must stay put"
+                return self._named(seen, "may be read at a statement that must stay put")
         if seen := self._read_after(number, _differing(old.registers, new.registers)):
-            return units_in(seen)[0], "may be read later"
+            return self._named(seen, "may be read later")
         return None
+
+    def _named(self, units: int, reason: str) -> str:
+        return f"{self.program.isa.units[units_in(units)[0]]}, which {reason}"
 
     def _read_after(self, number: int, units: int) -> int:
         """A path that has entered a callee ends there: the call's own successor continues it."""

@@ -24,11 +24,10 @@ def first_wrong_rule(
     old_program: Program, old: Block, new_program: Program, new: Block, order: Sequence[int]
 ) -> str | None:
     """A directive that is out of place, if there is one; `order` lists the old steps anew."""
-    # The new steps, whose registers may differ, in their old order.
-    isa, steps = (
-        old_program.isa,
-        [new.steps[k] for k in sorted(range(len(order)), key=order.__getitem__)],
-    )
+    isa = old_program.isa
+    steps = list(new.steps)  # their registers may differ from the old ones; in the old order
+    for step, place in zip(new.steps, order, strict=True):
+        steps[place] = step
     was, now = _sequences(old_program, old), _sequences(new_program, new)
     for group in was.keys() | now.keys():
         earlier, later = was.get(group, []), now.get(group, [])

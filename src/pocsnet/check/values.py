@@ -7,11 +7,11 @@ orders of a block are executed against one table, so equal numbers mean equal va
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pocsnet.asm.isa.instruction import Isa
 from pocsnet.asm.rename.conventions import convention_of
 from pocsnet.asm.rename.operands import needed, operands_of
-from pocsnet.asm.rename.routes import Routes
 from pocsnet.asm.step import Step, units_in
 
 Value = tuple[int, int]  # (operation, result); operation -1 is the entry to the block
@@ -44,20 +44,26 @@ class Table:
 class Run:
     operations: list[int] = field(default_factory=list)  # of each step; no two are equal
     registers: Registers = field(default_factory=dict)  # at the end
-    # Kept only for renaming: all values of each register, and the registers before each fence.
-    history: dict[int, list[Value]] = field(default_factory=dict)
-    at_fences: dict[int, Registers] = field(default_factory=dict)
+    at_fences: dict[int, Registers] = field(default_factory=dict)  # kept only for renaming
+
+
+class Renaming(NamedTuple):
+    """An operation is the same whichever registers hold its values, but for these."""
+
+    reserved: int
+    unsaved: int  # only the first write of each counts
+    has_wide_vectors: bool
 
 
 def execute(
-    steps: Sequence[Step], pins: Collection[int], isa: Isa, table: Table, renaming: Routes | None
+    steps: Sequence[Step], pins: Collection[int], isa: Isa, table: Table, renaming: Renaming | None
 ) -> Run:
-    """With `renaming`, an operation is the same whichever registers hold its values."""
     run = Run()
     registers, operations = run.registers, run.operations
     repeats = Counter[Hashable]()
     fence, settled = -1, 0
     renameable = convention_of(isa).renameable if renaming else 0
+    rigid = renaming.reserved | renaming.unsaved if renaming else 0
     for place, step in enumerate(steps):
         is_fence = step.barrier or step.flow or place in pins
         reads, writes = step.reads, step.writes
@@ -67,8 +73,11 @@ def execute(
             reads = needed(step, renaming.has_wide_vectors)
             if not is_fence and (operands := operands_of(step, isa, renaming.has_wide_vectors)):
                 inputs = [registers.get(unit, (-1, unit)) for unit in operands.reads]
-                action = (operands.shape, *(sorted(inputs) if operands.commutes else inputs))
+                inputs = sorted(inputs) if operands.commutes else inputs
+                named = [unit if rigid >> unit & 1 else None for unit in operands.writes]
+                action = (operands.shape, *inputs, *named)
                 reads, results = reads & ~renameable, operands.writes
+            rigid = rigid & ~writes | renaming.reserved
         # Memory below the stack pointer is not the program's, so each access depends on it.
         reads |= step.touches_memory << isa.stack_pointer
         key: Hashable = (fence, action, *map(registers.get, units_in(reads)))
@@ -83,8 +92,6 @@ def execute(
         result = table.results[operation]
         for unit in units_in(writes):
             registers[unit] = (result, ~results.index(unit) if unit in results else unit)
-        for unit in units_in(writes & renameable):
-            run.history.setdefault(unit, []).append(registers[unit])
         if is_fence:
             fence, settled = operation, len(operations)
     return run

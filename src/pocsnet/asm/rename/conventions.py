@@ -20,6 +20,8 @@ _ROLES = {
         "results": "rax rdx zmm0 zmm1",
         "preserved": "rbx rbp r12..r15",
         "chain": "r10",
+        "witnesses": "rsi rdi",
+        "never_kept": "",
     },
     "aarch64": {
         "general": "x0..x30",
@@ -28,6 +30,8 @@ _ROLES = {
         "results": "x0..x7 v0..v7",
         "preserved": "x18..x30 v8..v15",  # x18 may belong to the platform
         "chain": "x15",
+        "witnesses": "x9..x15",
+        "never_kept": "x16 x17",
     },
     "riscv64": {
         "general": "ra t0..t6",
@@ -36,6 +40,8 @@ _ROLES = {
         "results": "a0 a1 fa0 fa1",
         "preserved": "ra s0 s1 s2..s11 fs0 fs1 fs2..fs11",
         "chain": "t2 t3",
+        "witnesses": "a2..a7 t4..t6",
+        "never_kept": "t1 t3",
     },
 }
 # Runtime helpers that compilers call with conventions of their own.
@@ -56,6 +62,8 @@ class Convention:
     results: int
     preserved: int
     chain: int  # a nested function's frame, which only an indirect call can pass to another file
+    witnesses: int  # scratch here, but preserved by each stricter convention that compilers offer
+    never_kept: int  # the linker's own stubs overwrite these, so no convention preserves them
     spellings: Mapping[tuple[str, int], str]  # by width and unit
     registers: Mapping[str, tuple[str, int]]  # the width and unit of each name
 

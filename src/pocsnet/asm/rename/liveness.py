@@ -31,12 +31,38 @@ def find_liveness(program: Program, routes: Routes) -> Liveness:
     return Liveness(live_out[: len(program.blocks)], reserved)
 
 
+def _untouched(program: Program, routes: Routes) -> dict[int, int]:
+    """By routine, the registers that callers in other files may expect a compiled one to keep.
+
+    An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A routine
+    shows that it has none by overwriting a witness register that it never reloads from its frame.
+    """
+    if not any(statement.word in (".ident", ".file") for statement in program.source.statements):
+        return {}
+    isa, convention, count = program.isa, convention_of(program.isa), len(program.blocks)
+    written: dict[int, int] = defaultdict(int)
+    reloaded: dict[int, int] = defaultdict(int)
+    for block, routine in zip(program.blocks, routes.routines, strict=True):
+        for step in block.steps:
+            written[routine] |= step.writes
+            for access in step.instructions[0].accesses:
+                if access.base in (isa.stack_pointer, isa.frame_pointer):
+                    reloaded[routine] |= step.writes
+    return {
+        routine: ~units & ~convention.never_kept
+        for routine, units in written.items()
+        if routes.outside[count + routine] & convention.results
+        and not units & ~reloaded[routine] & convention.witnesses
+    }
+
+
 def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:
-    """What is live at the start, and the results of the steps that seem to have no effect."""
+    """What is live at the start, and what is loaded or computed in vain."""
     futile = 0
     for index, step in zip(reversed(block.indices), reversed(block.steps), strict=True):
-        if not (step.writes & live or step.flow or step.barrier):
-            futile |= step.writes
+        is_load = any(access.loads for access in step.instructions[-1].accesses)
+        if (is_load or not step.writes & live) and not (step.flow or step.barrier):
+            futile |= step.writes & ~live
         live = live & ~step.writes | needed(step, routes.has_wide_vectors)
         live |= routes.observed.get(index, 0)
     return live, futile
@@ -52,6 +78,8 @@ def _solve(program: Program, routes: Routes) -> list[int]:
     for number, block in enumerate(program.blocks):
         used[number], passed[number] = (_walk_back(block, routes, live)[0] for live in (0, -1))
     live_out = list(routes.outside)
+    for routine, units in _untouched(program, routes).items():
+        live_out[len(program.blocks) + routine] |= units
     for links in (routes.calls, routes.returns):
         predecessors: list[list[int]] = [[] for _ in range(count)]
         for node in range(count):
