@@ -10,16 +10,10 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+from folders import read_row
 
-from pocsnet.asm.cohesion import block_graph
-from pocsnet.asm.graph import Memory
-from pocsnet.asm.isa import get_isa
-from pocsnet.asm.program import read_program
-from pocsnet.asm.source import read_text
-from pocsnet.cpu import load_cpu
 from pocsnet.model.inference import load_model
 from pocsnet.ordering import WINDOW
 from pocsnet.search.cost import simulate
@@ -29,13 +23,9 @@ from pocsnet.search.problems import Problems, input_orders, problems_of, take, w
 from pocsnet.search.standing import Standing
 
 
-def open_problems(cpu_name: str, folder: Path) -> Problems:
+def open_problems(row: str) -> Problems:
     """The blocks that are not already at their lower bound."""
-    cpu, graphs = load_cpu(cpu_name), []
-    for path in sorted(folder.rglob("*.s")):
-        program = read_program(read_text(path), str(path), get_isa(cpu.isa))
-        for number in range(len(program.blocks)):
-            graphs.append(block_graph(program, number, Memory.ORDERED, cpu.fusions, cpu.errata)[0])
+    cpu, graphs = read_row(row)
     problems = problems_of(graphs, cpu)
     return take(problems, np.flatnonzero(Standing(problems, input_orders(problems)).open))
 
@@ -58,21 +48,28 @@ def main() -> None:
             unprojected = partial(model.propose, project=False)
             proposers[f"{name}, POPOCS skipped"] = partial(in_windows, unprojected)
 
+    cells: dict[str, list[str]] = {name: [] for name in proposers}
+    seconds, instructions, possible = dict.fromkeys(proposers, 0.0), 0, []
     for row in arguments.rows:
-        cpu, _, folder = row.partition("=")
-        problems = open_problems(cpu, Path(folder))
+        problems = open_problems(row)
         before = simulate(problems, input_orders(problems))
         best = Standing(problems, input_orders(problems))
         best.offer(in_windows(load_model("default").propose, problems))
         search(best, 3, 0)
-        possible = before.sum() - (best.totals / problems.passes).sum()
-        print(f"{row}: {len(before)} blocks; effort 3 saves {possible:.0f} cycles")
+        possible.append(before.sum() - (best.totals / problems.passes).sum())
+        instructions += len(problems.ops.table)
         for name, propose in proposers.items():
             started = time.process_time()
             orders = propose(problems)
-            cost = (time.process_time() - started) / len(problems.ops.table) * 1e6
+            seconds[name] += time.process_time() - started
             saved = np.maximum(before - simulate(problems, orders), 0).sum()
-            print(f"  {name:44} {saved / possible:6.1%} {cost:5.1f} us of CPU an instruction")
+            cells[name].append(f"{saved / possible[-1]:.1%}")
+
+    print("| Proposal |", " | ".join(arguments.rows), "| CPU time an instruction |")
+    print("|---" * (len(possible) + 2) + "|")
+    print("| Cycles that effort 3 saves |", " | ".join(f"{x:,.0f}" for x in possible), "| |")
+    for name, shares in cells.items():
+        print(f"| {name} |", " | ".join(shares), f"| {seconds[name] / instructions * 1e6:.1f} µs |")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pocsnet.model.inputs import batches, padded_widths
 
 def inputs_of(instructions):
     n = len(instructions)
-    return code_inputs([instructions], ISA, np.zeros((1, n, n), bool))
+    return code_inputs([instructions], [None], ISA, np.zeros((1, n, n), bool))
 
 
 def test_a_pc_relative_displacement_is_invisible():

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
+from pocsnet.asm.isa.instruction import NO_UNIT, Flow, Instruction, Isa
 from pocsnet.model.inputs import NEIGHBOURS, Inputs
 
 TOKENS = 14
 SUMMARY_TOKENS = 2  # the first tokens stand for the whole instruction; its words follow
 TOKEN_HASHES = 1 << 16
-NUMBERS = 12
+NUMBERS = 17
 RELATION_BYTES = 4
 
 _NUMBER = r"(?<![\w.])(?:0x[0-9a-f]+|\d+)(?![\w.])"
@@ -181,8 +181,25 @@ def _signed_log(values: np.ndarray | int) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values).astype(np.float64)).clip(max=16) / 4
 
 
-def code_inputs(blocks: Sequence[Sequence[Instruction]], isa: Isa, precedes: np.ndarray) -> Inputs:
-    """Describe blocks whose closed, padded partial orders are `precedes`."""
+def _ending(branches: Sequence[Instruction | None], isa: Isa, facts: _Facts) -> list[np.ndarray]:
+    """How each block ends, and which instructions feed its branch. Arguments precede a call."""
+    unused = isa.flags | 1 << isa.stack_pointer
+    ends = [(one.flow, _folded(one.reads & ~unused)) if one else (Flow.NEXT, 0) for one in branches]
+    flow, reads = np.array(ends, np.int64).T[..., None]
+    kinds = [(Flow.BRANCH,), (Flow.JUMP, Flow.INDIRECT), (Flow.CALL,), (Flow.RETURN,)]
+    return [*(np.isin(flow, kind) for kind in kinds), facts.writes & reads != 0]
+
+
+def code_inputs(
+    blocks: Sequence[Sequence[Instruction]],
+    branches: Sequence[Instruction | None],
+    isa: Isa,
+    precedes: np.ndarray,
+) -> Inputs:
+    """Describe blocks whose closed, padded partial orders are `precedes`.
+
+    A block's closing branch, if it is known, is context: it is not among the jobs to order.
+    """
     count, width, _ = precedes.shape
     lengths = np.array([len(block) for block in blocks], np.int32)
     present = np.arange(width) < lengths[:, None]
@@ -202,18 +219,21 @@ def code_inputs(blocks: Sequence[Sequence[Instruction]], isa: Isa, precedes: np.
         descendants / length,
         np.log1p(direct.sum(1)),
         np.log1p(direct.sum(2)),
-        np.log(length) + np.zeros(width),
+        np.log(length),
         facts.loads,
         facts.stores,
         facts.writes_flags,
         _signed_log(facts.offset),
         _signed_log(facts.immediate),
+        *_ending(branches, isa, facts),
     ]
     return Inputs(
         lengths=lengths,
         precedes=precedes,
         anchors=((ancestors + length - 1 - descendants) / 2 * present).astype(np.float32),
-        numbers=(np.stack(numbers, -1) * present[..., None]).astype(np.float32),
+        numbers=(np.stack(np.broadcast_arrays(*numbers), -1) * present[..., None]).astype(
+            np.float32
+        ),
         neighbours=_neighbours(direct, lengths),
         tokens=rows[..., :TOKENS].astype(np.int32),
         relations=_relations(columns),

@@ -14,12 +14,29 @@ from typing import NamedTuple
 import numpy as np
 
 from pocsnet.cpu.in_order import earliest, input_cycle, step
-from pocsnet.cpu.layout import CYCLE, NEVER, STATE_SIZE, WRITE_BACK, Ints
+from pocsnet.cpu.layout import CYCLE, ISSUE_WIDTH, NEVER, SLOTS, STATE_SIZE, WRITE_BACK, Ints
 from pocsnet.jit import inlined, numeric
 from pocsnet.search.problems import Problems
 
-SIGNALS = 14
-LATENESS, DELAY = 0, 1  # the first two signals
+# The signals of a ready job, each clipped to a small range. Trained models depend on all of this.
+LATENESS = 0  # positions past its expected one
+DELAY = 1  # cycles that it would issue after the soonest ready job
+IDLE = 2  # cycles for which its operands have been there
+STALLS = 3  # whether it has any DELAY
+FITS = 4  # whether it issues in the current cycle
+LULL = 5  # cycles until any ready job can issue
+PUSH = 6  # cycles by which it moves the in-order write-back
+SLACK = 7  # how much less critical it is than the most critical ready job
+FREED = 8  # successors that wait for it alone
+READY = 9  # candidates
+PARTNERS = 10  # jobs that could follow it in the same cycle; this and the rest need `_look_ahead`
+GAP = 11  # cycles until any job could follow it
+HELD = 12  # ready jobs that it would hold back
+PARTNER_TAIL = 13  # how much more critical its most critical partner is
+ROOM = 14  # whether it leaves an issue slot free
+HARM = 15  # cycles that it adds to the critical path of the others
+SIGNALS = 16
+
 CANDIDATES = 12  # only the ready jobs that are expected soonest compete, so the time is linear
 
 
@@ -28,15 +45,14 @@ class Jobs(NamedTuple):
 
     op: Ints  # -1 if it has none
     tail: Ints  # its longest path to the end, in cycles
-    first_write: Ints  # these two bound who can follow whom where results are written in order
-    last_write: Ints
-    unit: Ints  # the unit that it needs to itself, or -1
+    write_back: Ints  # its latency, if later results must wait for its own; else 0
 
 
 class Walk(NamedTuple):
     """Working memory for one block at a time."""
 
     row: Ints
+    trial_row: Ints
     issued: Ints
     waiting: Ints  # [job]: predecessors still to place
     queue: Ints  # the order so far, then the ready jobs by expected position
@@ -49,7 +65,7 @@ def new_walk(problems: Problems, width: int) -> Walk:
     sizes = (problems.ops.core[STATE_SIZE], len(problems.ops.table), width, width, CANDIDATES)
     row, issued, waiting, queue, cycles = (np.empty(size, np.int32) for size in sizes)
     signals, claims = np.empty((CANDIDATES, SIGNALS), np.float32), np.empty(CANDIDATES, np.float32)
-    return Walk(row, issued, waiting, queue, cycles, signals, claims)
+    return Walk(row, row.copy(), issued, waiting, queue, cycles, signals, claims)
 
 
 @inlined
@@ -82,22 +98,45 @@ def begin(problems: Problems, start: int, stop: int, expected: np.ndarray, walk:
 
 
 @inlined
-def _note_rivals(jobs: Jobs, start: int, position: int, count: int, own: int, walk: Walk) -> None:
-    """Count the others that could issue as soon: held back by this job, or fit to pair with it."""
-    job = start + walk.queue[position + own]
-    overtaking = sharing = pairing = coming = 0
-    for other in range(count):
-        rival, wait = start + walk.queue[position + other], walk.cycles[other] - walk.cycles[own]
-        overtakes = jobs.first_write[rival] < jobs.last_write[job]
-        shares = (jobs.unit[rival] == jobs.unit[job]) & (jobs.unit[job] >= 0)
-        as_soon = (wait <= 0) & (other != own)
-        overtaking += as_soon & overtakes
-        sharing += as_soon & shares
-        pairing += as_soon & ~overtakes & ~shares
-        coming += (wait == 1) & overtakes
-    signals = walk.signals
-    signals[own, 10], signals[own, 11] = min(overtaking, 3) / 2, min(sharing, 3) / 2
-    signals[own, 12], signals[own, 13] = min(pairing, 2) / 2, min(coming, 2) / 2
+def _look_ahead(
+    problems: Problems, jobs: Jobs, start: int, position: int, count: int, own: int, walk: Walk
+) -> int:
+    """Issue one candidate on a copy of the core, and see how soon the other ready jobs follow.
+
+    Return the least total that they then imply. This asks the simulator rather than knowing its
+    rules, which is what lets a model carry over to a core with other rules.
+    """
+    ops, row, issued, signals = problems.ops, walk.trial_row, walk.issued, walk.signals
+    job, cycle = start + walk.queue[position + own], walk.cycles[own]
+    op, first_edge = np.int64(jobs.op[job]), problems.succ_start[job]
+    for index in range(len(row)):
+        row[index] = walk.row[index]
+    earlier = issued[op]
+    step(ops, row, issued, op)
+    partners = held = longest = partner_tail = 0
+    gap = 4
+    for other in range(count + min(problems.succ_start[job + 1] - first_edge, CANDIDATES)):
+        is_rival = other < count
+        follower = (
+            start + walk.queue[position + other]
+            if is_rival
+            else np.int64(problems.succs[first_edge + other - count])
+        )
+        if other == own or jobs.op[follower] < 0 or walk.waiting[follower - start] > 1:
+            continue
+        follows = earliest(ops, row, issued, np.int64(jobs.op[follower]))
+        gap, longest = min(gap, follows - cycle), max(longest, follows + jobs.tail[follower])
+        partners += follows == cycle
+        partner_tail = max(partner_tail, jobs.tail[follower] * (follows == cycle))
+        held += is_rival and follows > max(walk.cycles[other], cycle + 1)
+    issued[op] = earlier
+    signals[own, PARTNERS], signals[own, GAP] = min(partners, 2) / 2, gap / 2
+    signals[own, HELD] = min(held, 3) / 2
+    signals[own, PARTNER_TAIL] = (
+        max(min(partner_tail - jobs.tail[job], 4), -4) / 4 if partners else 0
+    )
+    signals[own, ROOM] = row[SLOTS] < ops.core[ISSUE_WIDTH]
+    return longest
 
 
 @inlined
@@ -119,7 +158,7 @@ def weigh(
         op = np.int64(jobs.op[job])
         cycle = earliest(ops, row, walk.issued, op) if op >= 0 else row[CYCLE]
         idle = cycle - input_cycle(ops, walk.issued, op) if op >= 0 else 0
-        walk.cycles[own], signals[own, 2] = cycle, min(idle, 4) / 4
+        walk.cycles[own], signals[own, IDLE] = cycle, min(idle, 4) / 4
         soonest, longest = min(soonest, cycle), max(longest, cycle + jobs.tail[job])
     winner = 0
     for own in range(count):
@@ -129,14 +168,18 @@ def weigh(
             freed += walk.waiting[problems.succs[edge] - start] == 1
         signals[own, LATENESS] = position - expected[local]
         signals[own, DELAY] = min(cycle - soonest, 8)
-        signals[own, 3] = cycle > soonest
-        signals[own, 4] = cycle == row[CYCLE]
-        signals[own, 5] = min(soonest - row[CYCLE], 4) / 2
-        signals[own, 6] = min(max(cycle + jobs.last_write[job] - row[WRITE_BACK], 0), 6) / 2
-        signals[own, 7] = min(longest - cycle - jobs.tail[job], 8) / 4
-        signals[own, 8] = min(freed, 3) / 2
-        signals[own, 9] = min(count, 8) / 8
-        _note_rivals(jobs, start, position, count, own, walk)
+        signals[own, STALLS] = cycle > soonest
+        signals[own, FITS] = cycle == row[CYCLE]
+        signals[own, LULL] = min(soonest - row[CYCLE], 4) / 2
+        signals[own, PUSH] = min(max(cycle + jobs.write_back[job] - row[WRITE_BACK], 0), 6) / 2
+        signals[own, SLACK] = min(longest - cycle - jobs.tail[job], 8) / 4
+        signals[own, FREED] = min(freed, 3) / 2
+        signals[own, READY] = min(count, 8) / 8
+        for signal in range(PARTNERS, SIGNALS):
+            signals[own, signal] = 0
+        if cycle <= soonest + 1 and jobs.op[job] >= 0:
+            implied = _look_ahead(problems, jobs, start, position, count, own, walk)
+            signals[own, HARM] = min(max(implied - longest, 0), 4) / 2
         claim = np.float32(0)
         for signal in range(SIGNALS):
             claim += habits[local, signal] * signals[own, signal]

@@ -119,11 +119,12 @@ class Model:
     def _code_plans(
         self, problems: Problems, blocks: np.ndarray, graphs: Sequence[Graph] | None
     ) -> list[np.ndarray]:
-        """As in training, the closing branch is left out."""
+        """As in training, the plans leave the closing branch out."""
         if graphs is None:
             raise InputError(f"model {self.path.stem} reads machine code; these jobs have none")
         leads = [job[-1] if job else undecoded(b"") for graph in graphs for job in graph.jobs]
         bodies = [leads[problems.block_start[b] : problems.block_start[b + 1]] for b in blocks]
+        branches = [body[-1] if body[-1].flow else None for body in bodies]
         bodies = [body[:-1] if body[-1].flow else body for body in bodies]
         plans: dict[int, np.ndarray] = {}
         for width, rows in batches(np.array([len(body) for body in bodies], int), BATCH_JOBS):
@@ -131,7 +132,8 @@ class Model:
             for closure, row in zip(closures, rows, strict=True):
                 n = len(bodies[row])
                 closure[:n, :n] = structure(precedes(problems, blocks[row])[:n, :n]).closure
-            inputs = code_inputs([bodies[row] for row in rows], get_isa(self.isa), closures)
+            chosen = [bodies[row] for row in rows], [branches[row] for row in rows]
+            inputs = code_inputs(*chosen, get_isa(self.isa), closures)
             plans.update(zip(rows.tolist(), self.plans(inputs), strict=True))
         return [plans[row] for row in range(len(bodies))]
 

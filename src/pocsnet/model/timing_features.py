@@ -202,9 +202,7 @@ def describe(problems: Problems) -> Described:
     ]
     neighbours = np.array(_graph_neighbours(batch, values, head, tail) + beside) - batch.first
     in_sequence = rows[:, layout.TRAITS] & layout.WRITES_OUT_OF_ORDER == 0
-    last_write = rows[:, layout.LATENCY] * in_sequence
-    first_write = np.where(in_sequence, rows[:, layout.FIRST_WRITE], layout.MOST_CYCLES)
-    facts = (batch.op, tail, first_write, last_write, np.where(share >= 1, unit, -1))
+    facts = (batch.op, tail, rows[:, layout.LATENCY] * in_sequence)
     jobs = Jobs(*(np.ascontiguousarray(fact, np.int32) for fact in facts))
     return Described(jobs, anchors, np.array(columns, np.float32).T, neighbours.T)
 

@@ -16,21 +16,23 @@ from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
 
 MOST_JOBS = 256  # the scheduler, too, shows a network no more than this at once
+HIDDEN_BRANCHES = 0.1  # a share of the training blocks, because BHive's blocks come without theirs
 
 
 class Block(NamedTuple):
-    """A record's instructions in some valid order, with the closing branch left out."""
+    """A record's instructions in some valid order. The closing branch is not among them."""
 
     isa: Isa
     memory: Memory
     instructions: tuple[Instruction, ...]
     precedes: np.ndarray  # transitively closed
     target: np.ndarray  # the order to imitate, as indexes into `instructions`
+    branch: Instruction | None = None
 
     def reordered(self, order: np.ndarray) -> "Block":
         instructions = tuple([self.instructions[index] for index in order.tolist()])
         precedes, target = self.precedes[order][:, order], order.argsort()[self.target]
-        return Block(self.isa, self.memory, instructions, precedes, target)
+        return Block(self.isa, self.memory, instructions, precedes, target, self.branch)
 
     def shuffled(self, rng: np.random.Generator) -> "Block":
         """The same block, in an order drawn uniformly from the valid ones."""
@@ -53,7 +55,8 @@ def block_of(record: Record) -> Block:
     precedes = np.zeros((record.length, record.length), bool)
     for before, after, _ in graph.edges:
         precedes[before, after] = True
-    return Block(isa, memory, instructions, structure(precedes).closure, np.array(record.order))
+    closure, branch = structure(precedes).closure, next(iter(isa.decode(record.branch)), None)
+    return Block(isa, memory, instructions, closure, np.array(record.order), branch)
 
 
 def padded_targets(targets: Sequence[np.ndarray], width: int) -> np.ndarray:
@@ -67,13 +70,18 @@ def code_examples(blocks: Sequence[Block], width: int) -> Examples:
     precedes = np.zeros((len(blocks), width, width), bool)
     for matrix, block in zip(precedes, blocks, strict=True):
         matrix[: len(block.target), : len(block.target)] = block.precedes
-    inputs = code_inputs([block.instructions for block in blocks], blocks[0].isa, precedes)
+    bodies, branches = [block.instructions for block in blocks], [block.branch for block in blocks]
+    inputs = code_inputs(bodies, branches, blocks[0].isa, precedes)
     return Examples(inputs, padded_targets([block.target for block in blocks], width))
 
 
 def shuffled_code_examples(records: Sequence[Record], seed: Sequence[int]) -> dict[int, Examples]:
     """Shuffle each record once, and group the results by padded width."""
     rng = np.random.default_rng(seed)
+    hidden = rng.random(len(records)) < HIDDEN_BRANCHES
+    records = [
+        r._replace(branch=b"") if hide else r for r, hide in zip(records, hidden, strict=True)
+    ]
     blocks = [block_of(record).shuffled(rng) for record in records]
     widths = padded_widths(np.array([record.length for record in records]))
     return {

@@ -34,13 +34,14 @@ class Network(nn.Module):
         if self.reads_code:
             self.words = Words(TOKEN_WIDTH)
             self.words.vectors.weight.data *= 0.2
+            self.forget = nn.Dropout1d(architecture.dropout)  # whole tokens
         size = code_features.NUMBERS + TOKEN_WIDTH if self.reads_code else timing_features.NUMBERS
         self.embed = nn.Sequential(nn.Linear(size, width), nn.ReLU(), nn.Linear(width, width))
         relation_bytes = code_features.RELATION_BYTES if self.reads_code else 0
         shape = Shape(width, architecture.depth, relation_bytes, architecture.dropout)
         self.encoder = ENCODERS[architecture.encoder](shape)
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, 2 + SIGNALS + 2 * ENDS * self.reads_code)
+        self.head = nn.Linear(width, 2 + SIGNALS + (2 * ENDS if self.reads_code else 1))
         self.head.weight.data *= 0.1
         self.head.bias.data.zero_()
         self.head.bias.data[2 + DELAY] = -1  # start out as a list scheduler, which shuns stalls
@@ -51,7 +52,8 @@ class Network(nn.Module):
         present = (positions < inputs.lengths[:, None]).float()[..., None]
         jobs = inputs.numbers
         if self.reads_code:
-            jobs = torch.cat([jobs, self.words(inputs.tokens).sum(2)], -1)
+            words = self.forget(self.words(inputs.tokens).flatten(0, 1)).sum(1)
+            jobs = torch.cat([jobs, words.reshape(*jobs.shape[:2], TOKEN_WIDTH)], -1)
         links = Links(present, inputs.precedes, inputs.neighbours, inputs.relations)
         jobs = self.norm(self.encoder(self.embed(jobs), links))
         # Half precision cannot tell position 200 from 201.
@@ -61,6 +63,10 @@ class Network(nn.Module):
     def _score(self, chosen: Tensor, inputs: Inputs, positions: Tensor) -> Outputs:
         lengths = inputs.lengths.float()[:, None]
         centres = inputs.anchors + chosen[..., 0] * lengths.sqrt()
+        if (
+            not self.reads_code
+        ):  # where the input is nearly right, the list schedule is a poor start
+            centres = centres + chosen[..., -1].sigmoid() * (positions - inputs.anchors)
         sharpness = nn.functional.softplus(chosen[..., 1]) / lengths.sqrt()
         distances = positions[None, :, None] - centres[:, None, :]
         scores = distances * distances * -sharpness[:, None, :]
