@@ -26,7 +26,7 @@ REACHES = ((0,), (0, 16, 6), (0, 16, 6, 0, 24, 10), (0, 16, 6, 0, 24, 10, 4, 0, 
 
 class Joint(NamedTuple):
     orders: Ints
-    colours: Ints  # the unit of each value
+    colours: Longs  # the unit of each value
     bounds: Longs  # whatever the registers
 
 
@@ -42,7 +42,7 @@ def search_jointly(problems: Problems, values: Values, orders: Ints, options: Op
             break
         if number:
             target, _ = state.run(values.is_pinned, active, reach)
-        else:
+        else:  # the given order may have spent the free registers on moves that gain little
             state.restart()
         state.approach(target, active)
         state.sequence, real = state.run(np.ones(len(colours), np.bool_), active)

@@ -15,11 +15,10 @@ from pocsnet.asm.rename.conventions import convention_of, reserved_units
 from pocsnet.asm.rename.liveness import find_liveness
 from pocsnet.asm.rename.routes import find_routes
 from pocsnet.asm.rename.spelling import Substitution, find_renameable, respell
-from pocsnet.asm.rename.values import ValueFinder, Values
+from pocsnet.asm.rename.values import Longs, ValueFinder, Values
 from pocsnet.asm.source import lex
 from pocsnet.asm.step import Step, units_in
 from pocsnet.cpu import Cpu
-from pocsnet.cpu.layout import Ints
 from pocsnet.joint import search_jointly
 from pocsnet.options import Options
 from pocsnet.ordering import Outcome
@@ -42,7 +41,7 @@ class Freed(NamedTuple):
     values: Values
     statements: list[int]  # the first of each job
 
-    def changes(self, colours: Ints) -> list[dict[int, dict[tuple[int, bool], int]]]:
+    def changes(self, colours: Longs) -> list[dict[int, dict[tuple[int, bool], int]]]:
         """For each block, what giving the values these units does to its statements."""
         values = self.values
         changes: list[dict[int, dict[tuple[int, bool], int]]] = [{} for _ in self.graphs]

@@ -30,7 +30,7 @@ class Access(NamedTuple):
     loads: bool
     stores: bool
     base: int  # NO_UNIT for an absolute or pc-relative address
-    index: int  # NO_UNIT if there is none
+    index: int  # type: ignore[assignment]  # NO_UNIT if there is none
     offset: int
     size: int  # in bytes; 0 if the bytes touched are not known exactly (segments, gathers, bt)
     scale: int = 1

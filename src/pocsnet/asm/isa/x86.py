@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import iced_x86 as iced
 from iced_x86 import CodeSize, FlowControl, OpAccess, OpKind, Register
@@ -35,7 +35,7 @@ _FLAG_UNITS = [
 ]
 
 
-def _names(enumeration: ModuleType) -> dict[int, str]:
+def _names(enumeration: ModuleType) -> dict[Any, str]:
     return {value: name.lower() for name, value in vars(enumeration).items() if name.isupper()}
 
 
@@ -223,7 +223,7 @@ def _registers(
 
 
 @cache
-def _bytes(memory_size: iced.MemorySize) -> int:
+def _bytes(memory_size: Any) -> int:
     return iced.MemorySizeExt.size(memory_size)
 
 
@@ -253,10 +253,14 @@ def _accesses(
             )
         )
     if not accesses and mnemonic.startswith("prefetch"):
-        base, index = (_UNIT.get(r, NO_UNIT) for r in (decoded.memory_base, decoded.memory_index))
-        offset = _signed(decoded.memory_displacement)
-        return (Access(True, False, base, index, offset, 1, decoded.memory_index_scale),)
+        return (_prefetched(decoded),)
     return tuple(accesses)
+
+
+def _prefetched(decoded: iced.Instruction) -> Access:
+    base, index = (_UNIT.get(r, NO_UNIT) for r in (decoded.memory_base, decoded.memory_index))
+    offset = _signed(decoded.memory_displacement)
+    return Access(True, False, base, index, offset, 1, decoded.memory_index_scale)
 
 
 def _moves(decoded: iced.Instruction, mnemonic: str) -> tuple[Move, ...]:

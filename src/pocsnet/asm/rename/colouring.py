@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pocsnet.asm.rename.exchanges import improve_value
 from pocsnet.asm.rename.occupancy import FREE, UNITS, Occupancy, occupy
 from pocsnet.asm.rename.overtaking import Uses, overtake
-from pocsnet.asm.rename.values import ENTRY, Ints, Values
+from pocsnet.asm.rename.values import ENTRY, Ints, Longs, Values
 from pocsnet.jit import fused, numeric
 
 SWEEPS = 4
@@ -27,8 +27,8 @@ class _Orders(NamedTuple):
 
 
 def recolour(
-    values: Values, colours: Ints, sequence: Ints, target: Ints | None, blocks: NDArray[np.bool_]
-) -> tuple[Ints, Ints]:
+    values: Values, colours: Longs, sequence: Ints, target: Ints | None, blocks: NDArray[np.bool_]
+) -> tuple[Longs, Ints]:
     """New colours and a new sequence for these blocks, nearer to the sequence `target`.
 
     A sequence lists the jobs of all blocks in order. Both must respect the dependences that no
@@ -53,7 +53,7 @@ def recolour(
     return state.colour, orders.sequence
 
 
-def false_edges(values: Values, colours: Ints, sequence: Ints, among: NDArray[np.bool_]) -> Ints:
+def false_edges(values: Values, colours: Longs, sequence: Ints, among: NDArray[np.bool_]) -> Ints:
     """Rows of (job, later job): each use of a value, before the next value in its register."""
     chosen = np.flatnonzero(among)
     register = values.blocks * UNITS + colours
@@ -73,12 +73,12 @@ def _positions(values: Values, sequence: Ints) -> Ints:
     return positions - np.repeat(values.job_start[:-1], np.diff(values.job_start))
 
 
-def _slots(values: Values, positions: Ints) -> tuple[Ints, Ints]:
+def _slots(values: Values, positions: Ints) -> tuple[Longs, Longs]:
     value, job, writes = values.uses.T
     first = np.where(values.writer == ENTRY, 0, 2 * positions[values.writer] + 2)
     last = np.where(values.is_live_out, 2 * np.diff(values.job_start)[values.blocks] + 1, first)
     np.maximum.at(last, value, 2 * positions[job] + 1 + writes)
-    return first, last
+    return first.astype(np.int64), last.astype(np.int64)
 
 
 @numeric

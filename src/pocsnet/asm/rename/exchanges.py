@@ -29,7 +29,7 @@ def improve_value(state: Occupancy, value: int, slots: int) -> bool:
 @fused
 def _exchange(state: Occupancy, value: int, slots: int) -> bool:
     """Swap the contents of two registers over a run of slots: a Kempe chain."""
-    unit = np.int64(state.colour[value])
+    unit = state.colour[value]
     best, best_change, best_low, best_high = unit, -_LEAST_GAIN, 0, 0
     for other in range(UNITS):
         if other == unit or not state.allowed[value] >> other & 1:
@@ -63,7 +63,7 @@ def _chain(state: Occupancy, value: int, other: int) -> tuple[int, int]:
     low, high, length = state.first[value], state.last[value], -1
     while length < high - low < HORIZON:
         length = high - low
-        for unit in (np.int64(state.colour[value]), other):
+        for unit in (state.colour[value], other):
             if state.owner[unit, low] != FREE:
                 low = state.first[state.owner[unit, low]]
             if state.owner[unit, high] != FREE:
@@ -106,7 +106,7 @@ def _shift_list(state: Occupancy, value: int, slots: int) -> bool:
         cost, member = _LEAST_GAIN * (distance != 0), value
         while cost < np.inf:
             cost += insertion_cost(state, member, state.colour[member] + distance, slots)
-            member = np.int64(state.group[member])
+            member = state.group[member]
             if member == value:
                 break
         if cost < best_cost:
@@ -121,6 +121,6 @@ def _move_list(state: Occupancy, value: int, distance: int, is_present: bool) ->
     while True:
         state.colour[member] += distance
         occupy(state, member, is_present)
-        member = np.int64(state.group[member])
+        member = state.group[member]
         if member == value:
             return

@@ -8,9 +8,8 @@ that follow each other in one register cost the more, the less room the target l
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pocsnet.asm.rename.values import Ints
+from pocsnet.asm.rename.values import Ints, Longs
 from pocsnet.jit import fused
 
 UNITS = 64  # every renameable unit is below this
@@ -24,14 +23,14 @@ CHANGE = 0.01  # of a value outside the register that the input gave it
 class Occupancy(NamedTuple):
     """The job at position t reads in slot 2t + 1 and writes in slot 2t + 2."""
 
-    colour: Ints
-    unit: Ints
-    allowed: NDArray[np.int64]
-    group: Ints
-    first: Ints  # slots in the current order
-    last: Ints
-    born: Ints  # positions in the target
-    dead: Ints
+    colour: Longs
+    unit: Longs
+    allowed: Longs
+    group: Longs
+    first: Longs  # slots in the current order
+    last: Longs
+    born: Longs  # positions in the target
+    dead: Longs
     owner: Ints  # [unit, slot] of the block in hand: the value there
     closeness: float  # the cost of two values that follow each other directly
 

@@ -16,6 +16,7 @@ from pocsnet.asm.rename.spelling import Renameable
 from pocsnet.asm.step import units_in
 
 Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
 
 ENTRY = -1  # the writer of a value that is there when its block starts
 
@@ -25,9 +26,9 @@ class Values(NamedTuple):
 
     block_start: Ints  # block b has the values block_start[b] .. block_start[b + 1] - 1
     job_start: Ints  # likewise, its jobs
-    unit: Ints  # in the input
-    allowed: NDArray[np.int64]  # the units that can hold it; only its own if it is pinned
-    group: Ints  # register lists move as one: the next member of its group, in a ring
+    unit: Longs  # in the input
+    allowed: Longs  # the units that can hold it; only its own if it is pinned
+    group: Longs  # register lists move as one: the next member of its group, in a ring
     writer: Ints  # the job that creates it
     is_live_out: NDArray[np.bool_]
     uses: Ints  # rows of (value, job, whether it writes), by job, reads first
@@ -74,9 +75,9 @@ class ValueFinder:
         return Values(
             np.array(self.block_start, np.int32),
             np.array(self.job_start, np.int32),
-            np.array(self.unit, np.int32),
+            np.array(self.unit, np.int64),
             np.array(self.allowed, np.uint64).view(np.int64),
-            np.array(self.group, np.int32),
+            np.array(self.group, np.int64),
             np.array(self.writer, np.int32),
             is_live_out,
             np.array(self.uses, np.int32).reshape(-1, 3),
