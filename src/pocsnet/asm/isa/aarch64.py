@@ -11,7 +11,7 @@ import capstone
 
 from pocsnet.asm.isa import aarch64_kinds as kinds
 from pocsnet.asm.isa import decoding
-from pocsnet.asm.isa.decoding import interning, mask_of, undecoded
+from pocsnet.asm.isa.decoding import interning, mask_of, signed, spell, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 # The four flags are one unit: whatever writes only some of them is a barrier.
@@ -50,10 +50,9 @@ def _split(code: bytes) -> list[bytes]:
 
 
 def _describe(code: bytes) -> Instruction:
-    spelled = list(_capstone.disasm_lite(code, 0, 1))
-    if not spelled:
+    mnemonic, operands = spell(_capstone, code)
+    if not mnemonic:
         return undecoded(code)
-    _, _, mnemonic, operands = spelled[0]
     names = _registers(operands)
     kind, flow, target = kinds.KINDS.get(mnemonic), Flow.NEXT, None
     pc_relative = mnemonic in ("adr", "adrp")
@@ -64,7 +63,7 @@ def _describe(code: bytes) -> Instruction:
         flow = kinds.FLOWS[mnemonic]
         effects = _control(flow, names)
         if flow in (Flow.BRANCH, Flow.JUMP) or mnemonic == "bl":
-            target = _signed(operands.rpartition(" ")[2])
+            target = signed(int(operands.split()[-1], 0))
     elif kind is None:
         effects = _barrier(mnemonic, operands, names)
     elif kind < kinds.LOAD:
@@ -100,11 +99,6 @@ def _units(names: list[str]) -> list[int]:
     return [_UNIT[name] for name in names if name in _UNIT]
 
 
-def _signed(address: str) -> int:
-    """Capstone wraps a target before address zero around."""
-    return (int(address, 0) + 2**63) % 2**64 - 2**63
-
-
 def _arithmetic(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Effects:
     if kind == kinds.COMPARE:
         return _Effects(_units(names), [])
@@ -125,7 +119,7 @@ def _transfer(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Eff
     loads = kind == kinds.LOAD
     address = _address(operands)
     if address is None:  # a literal in the code
-        offset = _signed(operands.rpartition(" ")[2])
+        offset = signed(int(operands.split()[-1], 0))
         access = Access(True, False, NO_UNIT, NO_UNIT, offset, _size(mnemonic, operands, names))
         return _Effects([], _units(names), (access,))
 

@@ -1,7 +1,7 @@
 """What the three decoders share: interning, unit masks, and the reasons for barriers."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pocsnet.asm.isa.instruction import Instruction
 
@@ -30,6 +30,18 @@ def mask_of(units: Iterable[int]) -> int:
     for unit in units:
         mask |= 1 << unit
     return mask
+
+
+def signed(value: int) -> int:
+    """The decoders give negative distances as unsigned 64-bit numbers."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def spell(capstone: Any, code: bytes) -> tuple[str, str]:
+    """The mnemonic and operands of one instruction at address zero; empty if it does not decode."""
+    for _, _, mnemonic, operands in capstone.disasm_lite(code, 0, 1):
+        return mnemonic, operands
+    return "", ""
 
 
 def undecoded(code: bytes) -> Instruction:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import capstone
 
 from pocsnet.asm.isa import decoding
-from pocsnet.asm.isa.decoding import by_word, interning, mask_of, undecoded
+from pocsnet.asm.isa.decoding import by_word, interning, mask_of, signed, spell, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 # A register's unit is its DWARF number. Unit 0 is never read or written.
@@ -67,10 +67,9 @@ def _split(code: bytes) -> Iterator[bytes]:
 
 
 def _describe(code: bytes) -> Instruction:
-    spelled = list(_capstone.disasm_lite(code, 0, 1))
-    if not spelled:
+    mnemonic, operands = spell(_capstone, code)
+    if not mnemonic:
         return undecoded(code)
-    _, _, mnemonic, operands = spelled[0]
     words = _words(operands)
     registers = [_UNIT[word] for word in words if word in _UNIT]
     written = 1  # how many leading registers are results
@@ -92,9 +91,9 @@ def _describe(code: bytes) -> Instruction:
         accesses = (Access(not stores, stores, base, NO_UNIT, int(words[-2], 0), size),)
         written = mnemonic in _LOAD_SIZE
     elif mnemonic in _BRANCHES:
-        flow, target, written = Flow.BRANCH, _signed(words[-1]), 0
+        flow, target, written = Flow.BRANCH, signed(int(words[-1], 0)), 0
     elif mnemonic == "jal":
-        flow, target = Flow.CALL if registers[0] else Flow.JUMP, _signed(words[-1])
+        flow, target = Flow.CALL if registers[0] else Flow.JUMP, signed(int(words[-1], 0))
     elif mnemonic == "jalr":
         returns = registers[1] == _RA and words[1] == "0"
         flow = Flow.CALL if registers[0] else Flow.RETURN if returns else Flow.INDIRECT
@@ -121,11 +120,6 @@ def _describe(code: bytes) -> Instruction:
         mnemonic == "auipc",
         barrier,
     )
-
-
-def _signed(address: str) -> int:
-    """Capstone wraps a target before address zero around."""
-    return (int(address, 0) + 2**31) % 2**32 - 2**31
 
 
 def _why_barrier(mnemonic: str) -> str:

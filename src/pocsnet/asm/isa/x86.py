@@ -10,7 +10,7 @@ from iced_x86 import CodeSize, FlowControl, OpAccess, OpKind, Register
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa import x86_kinds as kinds
-from pocsnet.asm.isa.decoding import interning, mask_of, undecoded
+from pocsnet.asm.isa.decoding import interning, mask_of, signed, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 _GENERAL = (
@@ -183,16 +183,12 @@ def _describe(code: bytes) -> Instruction:
         accesses,
         _moves(decoded, mnemonic),
         flow,
-        _signed(decoded.near_branch_target) if is_direct else None,
+        signed(decoded.near_branch_target) if is_direct else None,
         decoded.is_ip_rel_memory_operand,
         barrier,
         tied,
         merges,
     )
-
-
-def _signed(value: int) -> int:
-    return (value + 2**63) % 2**64 - 2**63
 
 
 def _registers(
@@ -259,7 +255,7 @@ def _accesses(
 
 def _prefetched(decoded: iced.Instruction) -> Access:
     base, index = (_UNIT.get(r, NO_UNIT) for r in (decoded.memory_base, decoded.memory_index))
-    offset = _signed(decoded.memory_displacement)
+    offset = signed(decoded.memory_displacement)
     return Access(True, False, base, index, offset, 1, decoded.memory_index_scale)
 
 
@@ -275,12 +271,12 @@ def _moves(decoded: iced.Instruction, mnemonic: str) -> tuple[Move, ...]:
     if mnemonic == "mov" and decoded.op1_register in _FULL:
         return (Move(result, _UNIT[decoded.op1_register], 0),)
     if mnemonic == "lea" and decoded.memory_base in _FULL and not decoded.memory_index:
-        return (Move(result, _UNIT[decoded.memory_base], _signed(decoded.memory_displacement)),)
+        return (Move(result, _UNIT[decoded.memory_base], signed(decoded.memory_displacement)),)
     if mnemonic in kinds.CONSTANT_ADDS:
         if decoded.op_count == 1:
             return (Move(result, result, kinds.CONSTANT_ADDS[mnemonic]),)
         if decoded.op1_kind in (OpKind.IMMEDIATE8TO64, OpKind.IMMEDIATE32TO64):
-            offset = kinds.CONSTANT_ADDS[mnemonic] * _signed(decoded.immediate(1))
+            offset = kinds.CONSTANT_ADDS[mnemonic] * signed(decoded.immediate(1))
             return (Move(result, result, offset),)
     return ()
 
