@@ -101,6 +101,14 @@ BODY = "f:\n nop\n {}\n nop\n mul x4, x5, x6\n eor x7, x7, x8\n ret\n"
         ("a.s", ".macro m\n.if GIVEN\nneg x1, x1\n.endif\n.endm\n.macro n\nm\n.endm", "n"),
         ("a.s", ".macro al n, r\n\\n .req \\r\n.endm\n.ifndef B\nal t, x0\n.endif", "neg t, t"),
         ("a.s", "i = 0\n.macro m\nadd x0, x0, #i\ni = i + 1\n.endm", "m"),
+        ("a.s", ".irp w, a\n.macro m_\\w\n1: neg x0, x0\n.endm\n.endr", "m_a"),
+        ("a.s", ".macro d n\n.macro \\n\n1: neg x0, x0\n.endm\n.endm\nd m", "m"),
+        ("a.s", ".macro m_a\n1: nop\n.endm\n.macro m w\nm_\\w\n.endm", "m a"),
+        (
+            "a.S",
+            "#define R x1\n.macro d n, r\n\\n\\()_lo .req \\r\n.endm\n#if 1\nd k, R\n#endif",
+            "neg k_lo, x0",
+        ),
         ("a.s", ".macro m\n1: add x0, x0, #1\n.endm", "m"),
         (
             "a.s",
@@ -144,6 +152,43 @@ def test_functions_opened_by_a_macro_are_known_and_scheduled():
     program = read(text, name="a.S")
     assert [block.function for block in program.blocks] == ["f", "g"]
     assert movable(program) == {"neg x0, x0", "neg end, end"}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "#ifndef G\n#define G 1\n{}#endif\n",
+        "#if !defined(G)\n#define G\n{}#endif\n",
+        ".ifndef G\nG = 1\n{}.endif\n",
+        "#include <cet.h>\n#ifdef UNRELATED\n#define N 1\n#endif\n{}",
+    ],
+)
+def test_guards_and_unrelated_conditionals_hold_nothing_back(header, tmp_path):
+    (tmp_path / "m.h").write_text(
+        header.format(".macro m a\nneg v\\a\\().4s, v\\a\\().4s\n.endm\n")
+    )
+    program = read('#include "m.h"\nf: m 1\nm 2\nret\n', name=str(tmp_path / "a.S"))
+    assert movable(program) == {"m 1", "m 2"}
+
+
+@pytest.mark.parametrize(
+    "jump",
+    [
+        "adr x9, .Lt\nadd x9, x9, x1\nbr x9\n.equ SIZE, .Lend - .Lt",
+        "adr x9, .Lt\nadd x9, x9, x1\nret x9",
+        "adr x9, .Lt\nadd x9, x9, x1\nblr x9",
+        ".macro go to\n1: adr x9, \\to\nadd x9, x9, x1\nbr x9\n.endm\ngo .Lt",
+        ".macro skip to, n\nb \\to + 4 * \\n\n.endm\nskip .Lt, 3",
+    ],
+)
+@pytest.mark.parametrize("start", ["nop", ".word 0xd503201f"])
+def test_the_targets_of_computed_jumps_stay_put(jump, start):
+    table = "".join(f"neg x{number}, x{number}\n" for number in range(2, 8))
+    assert movable(read(f"f:\n{jump}\n.Lt: {start}\n{table}.Lend: ret\n")) == set()
+
+
+def test_raw_bytes_in_comments_are_only_comments():
+    assert len(read(PLAIN + "// DEBUG_VALUE: f:s <- \0\0\n// #APP is a word\n").blocks) == 1
 
 
 def test_a_conditional_in_an_include_is_seen(tmp_path):

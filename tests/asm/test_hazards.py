@@ -92,6 +92,8 @@ CASES = [
     (A, NEVER, "|ldur x1, [x29, #-8]|add sp, sp, #64|"),
     (A, ORDERED, f"{CONSTANT}; adrp x2, .Lc|str x1, [x0]|ldr x3, [x2, :lo12:.Lc]|"),
     (A, NEVER, ".data; .quad 1f; .text; 1:|ldr x1, [x0]|mul x4, x5, x6|"),
+    (A, ORDERED, ".section .rodata; .quad .L7; .text; br x9; .L7:|ldr x1, [x0]|neg x4, x5|"),
+    (A, NEVER, ".section __ex_table; .quad .L7; .text; br x9; .L7:|ldr x1, [x0]|neg x4, x5|"),
     (A, NEVER, "b .+8|add x0, x0, #1|mul x4, x5, x6|"),
     (A, NEVER, "b #8|add x0, x0, #1|mul x4, x5, x6|"),
     (A, NEVER, "adr x9, 1f+8; br x9; 1: nop|add x0, x0, #1|mul x4, x5, x6|"),

@@ -80,6 +80,16 @@ def test_an_unwind_rule_may_not_fall_behind():
     assert not proved(TEXT, TEXT.replace(rule + step, step + rule))
 
 
+def test_each_file_gets_the_includes_beside_it(tmp_path):
+    text = '.include "n.inc"\n.data\n.quad N\n'
+    for name, value in (("a", 1), ("b", 1), ("c", 2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "n.inc").write_text(f"N = {value}\n")
+    program = read(text, name=str(tmp_path / "a/x.s"))
+    others = (program.reread(text, str(tmp_path / name / "x.s")) for name in "bcd")
+    assert [not differences(program, one, Memory.ORDERED) for one in others] == [True, False, True]
+
+
 FORMS = {
     "aarch64": (
         "add {r}, {r}, {r}|adds {r}, {r}, #8|csel {r}, {r}, {r}, lo|ldr {r}, [{r}, #{n}]|"

@@ -48,7 +48,7 @@ def outcome(command, folder):
         "-Werror -O2 -g --coverage -MMD -MT x -MF obj/x.d -c frames.c -oobj/f.o",
         "@flags -x c frames.c bad.c",
         "-O2 -MD frames.c -Wall leaf.c main.c -lm -o obj/program",
-        "-O2 -S frames.c",
+        "-O2 -MD -S frames.c",
         "-g -MD -c blend.S -o obj/blend.o",
     ],
 )
@@ -97,12 +97,16 @@ def test_debug_lines_of_a_hand_written_file_stay_right(project):
         ("gcc --version", True),
         ("gcc -include a.c -x c-header a.c", True),
         ("gcc -flto -fno-lto -c a.c", False),
+        ("gcc -S a.c -o /dev/stdout", True),
+        ("gcc --output=z.o -c a.c", True),
         ("gcc a.c -lm", False),
+        ("env LANG=C gcc -c a.c", False),
         ("ccache gcc a.c -c", False),
     ],
 )
 def test_calls_without_machine_code_pass_through(arguments, passes):
-    assert parse(arguments.split()).passes_through == passes
+    call = parse(arguments.split())
+    assert (not call.makes_machine_code or bool(call.obstacle)) == passes
 
 
 def test_output_and_status_of_other_calls_are_the_compilers(project):
@@ -110,6 +114,28 @@ def test_output_and_status_of_other_calls_are_the_compilers(project):
     assert done.stdout == (project / "leaf.c").read_bytes()
     pocsnet(*WRAPPER, "sh", "-c", "exit 7", status=7)
     assert "no-such-cc" in pocsnet(*WRAPPER, "no-such-cc", "-c", "a.c", status=2).stderr
+
+
+def test_a_failed_compile_keeps_the_older_object(project):
+    (project / "bad.o").write_text("older")
+    pocsnet(*WRAPPER, *driver("aarch64"), "-c", "bad.c", cwd=project, status=1)
+    assert (project / "bad.o").read_text() == "older"
+
+
+@pytest.mark.needs("clang-22")
+def test_assembly_that_the_compiler_cannot_read_back_is_left_alone(project):
+    (project / "a.c").write_text("int offset; int f(void) { return offset; }\n")
+    command = [*driver("x86_64", "clang"), "-masm=intel", "-c", "a.c"]
+    status, _, messages, files = outcome([*POCSNET, "cc", "--cpu", "atom", "--", *command], project)
+    assert (status, files) == (0, outcome(command, project)[3])
+    assert "left unscheduled" in messages
+
+
+def test_macros_from_the_compilers_include_path_are_known(project):
+    (project / "obj/m.inc").write_text(".macro again\n1: neg x1, x1\n.endm\n")
+    (project / "a.s").write_text('.include "m.inc"\nf: nop\nneg x2, x2\nagain\nneg x3, x3\nb 1b\n')
+    command = [*driver("aarch64"), "-Wa,-I,obj", "-c", "a.s"]
+    assert outcome([*SHUFFLING, *WRAPPER, *command], project) == outcome(command, project)
 
 
 @pytest.mark.needs("make")

@@ -65,7 +65,9 @@ KEEP long on_stack(int count, long seed) {
     long fixed[700], varying[count];
     for (int i = 0; i < 700; i++) fixed[i] = seed = seed * 69069 + i;
     for (int i = 0; i < count; i++) varying[i] = fixed[i * 7 % 700] ^ table(i % 9, i, seed & 63);
-    unsigned __int128 sum = 0;
+    double real = 0;
+    for (int i = 0; i < count; i++) real += weights[i & 3];
+    unsigned __int128 sum = long(real);
     for (int i = 0; i < count; i++) sum += (unsigned __int128)varying[i] * fixed[i];
     return long(sum >> 64) ^ long(sum);
 }

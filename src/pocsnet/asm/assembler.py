@@ -18,6 +18,7 @@ MAX_SECONDS = 10
 MAX_SECONDS_PER_MEGABYTE = 2
 MAX_MEMORY = 4 * 2**30
 MAX_OBJECT_BYTES = 2**30
+MAX_NESTING = 100  # of includes, and of macros within macros, as in the GNU assembler
 
 # Accept every extension: whether the CPU has it is for the user's own assembler to say.
 _FEATURES = {
@@ -30,6 +31,7 @@ _FEATURES = {
 # on, directives that select them, by names on which the two disagree, can go.
 _EXTENSIONS = (r"\n\.(?:arch|arch_extension|cpu)[ \t].*", "\n")
 _RESPELLINGS = {
+    "all": [(r'(__patchable_function_entries,"aw)o(",[@%]progbits),[^,\n]*', r"\1\2")],
     "x86_64": [_EXTENSIONS],
     "intel": [
         (r"OFFSET FLAT:", "OFFSET "),
@@ -60,6 +62,11 @@ class AssemblyError(InputError):
         self.line = line
 
 
+def bundled_headers() -> Path:
+    """The headers that come with a compiler, such as cet.h."""
+    return Path(str(files("ziglang")), "lib", "include")
+
+
 def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -> elf.Object:
     zig = str(files("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig"))
     triple = f"{isa_name}-linux-gnu"
@@ -67,11 +74,12 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
     seconds = MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
     command = list(assembler.command)
     if not command:
-        dialects = [isa_name, *["intel"] * (".intel_syntax" in text)]
+        dialects = ["all", isa_name, *["intel"] * (".intel_syntax" in text)]
         for pattern, replacement in (row for name in dialects for row in _RESPELLINGS[name]):
             text = re.sub(pattern, replacement, "\n" + text)[1:]
         features = [f"+{name}" for name in _FEATURES[isa_name].split()]
         command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
+        command += ["-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]
         command += [word for feature in features for word in ("-target-feature", feature)]
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, f"{_PROBE}.s"), Path(scratch, f"{_PROBE}.o")
@@ -79,7 +87,17 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
         raw.write_bytes(encode(text))
         if preprocess:
             defines = [f"-D{definition}" for definition in assembler.define]
-            cpp = [zig, "clang", f"--target={triple}", "-E", "-w", "-x", "assembler-with-cpp"]
+            cpp = [
+                zig,
+                "clang",
+                f"--target={triple}",
+                "-E",
+                "-w",
+                "-nostdinc",
+                "-x",
+                "assembler-with-cpp",
+            ]
+            cpp += ["-idirafter", str(bundled_headers())]
             _run([*cpp, *include, *defines, "-o", str(source), str(raw)], seconds)
         else:
             for definition in assembler.define:

@@ -9,6 +9,7 @@ from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule, Says, makes_true
 
+MAX_RULES = 128  # in one block, since placing each takes time in proportion to its length
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH)
 
 
@@ -59,6 +60,7 @@ def find_blocks(
             pass
         elif index in rules:
             is_explained = _is_explained(rules[index], block.steps if block else [])
+            is_explained &= not block or len(block.rules) < MAX_RULES
             if block and is_explained:
                 block.rules.append((len(block.steps), index))
                 block.stop = first = index + 1

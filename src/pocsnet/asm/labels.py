@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
 
-from pocsnet.asm.definitions import WORD, Definitions
+from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.macros import WORD
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import NAME, SECTION_WORDS, Kind, Source
 
@@ -16,6 +17,9 @@ _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
 _DECLARATIONS = frozenset({".globl", ".global", ".weak", ".type", ".hidden", ".protected"})
 ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
 NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
+DATA_WORDS = frozenset(
+    ".byte .2byte .4byte .8byte .short .hword .half .value .word .long .int .quad .xword .dword".split()
+)
 _TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
 _SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
@@ -60,7 +64,7 @@ class Labels:
         if numeric := _NUMERIC.fullmatch(name):
             places = self.places.get(numeric[1], [])
             cut = bisect_right(places, at)
-            return places[cut : cut + 1] if numeric[2] == "f" else places[:cut][-1:]
+            return places[cut : cut + 1] if numeric[2] == "f" else places[max(cut - 1, 0) : cut]
         return []
 
 
@@ -107,18 +111,20 @@ _NO_REFERENCES = NEUTRAL | _TEXT_DATA | SECTION_WORDS
 
 def _find_labels(source: Source, labels: Labels) -> None:
     declared: set[str] = set()
-    code_follows = False
+    code_follows = is_past_label = False
     for index in reversed(range(len(source.statements))):
         statement = source.statements[index]
         kind, word = statement.kind, statement.word
         if kind is Kind.INSTRUCTION or kind is Kind.TEMPLATE:
-            code_follows = True
+            code_follows, is_past_label = True, False
         elif kind is Kind.LABEL:
             labels.places.setdefault(statement.text.strip('"'), []).append(index)
+            is_past_label = True
         elif word in _DECLARATIONS:
             declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
         elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
-            code_follows = False
+            # Data that runs straight into an instruction is an instruction, spelled in bytes.
+            code_follows = code_follows and not is_past_label and word in DATA_WORDS
         labels.in_code[index] = code_follows
     named = []
     for name, places in labels.places.items():
@@ -151,7 +157,9 @@ _AFTER = re.compile(r"[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
 def _references(
     text: str, index: int, use: Use, labels: Labels, definitions: Definitions
 ) -> Iterator[Reference]:
-    if definitions.has_macros:
+    called = definitions.macros_of(text)
+    added_to = len(text) if any(one.adds_to_argument for one in called) else 0
+    if called:
         text = _SIZE.sub("", definitions.expanded(text))
     for match in _LABEL.finditer(text):
         name = (
@@ -164,7 +172,7 @@ def _references(
             continue
         before = text[max(match.start() - 32, 0) : match.start()]
         kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
-        offset = _offset(before, text, end, definitions.table)
+        offset = None if end <= added_to else _offset(before, text, end, definitions.table)
         for target in targets:
             yield Reference(index, target, kind, offset)
 

@@ -1,15 +1,15 @@
 """Instructions that must stay where they are for reasons that their own effects do not show."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import NEUTRAL, Labels, Use
+from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import SECTION_WORDS, Kind, Source
-from pocsnet.asm.step import Step, is_pc_relative
+from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule
 
 Pins = Iterator[tuple[Iterable[int], str]]
@@ -31,7 +31,7 @@ _FENCES |= {".code32": ".code64"}
 _FENCE_REASONS = {"on": "it is fenced off", "NO_APP": "it is inline assembly"}
 # A decoder cannot tell these RISC-V extensions from the floating-point ones.
 _REUSED_ENCODINGS = re.compile(r"z[fdh]inx|zcm[pt]|zce", re.I)
-_IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
+_BLOCK_LABEL = re.compile(r"\.L(\d+|BB\d+_\d+)")
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 
@@ -49,7 +49,7 @@ def find_pins(
         (probed.thread_local, "the linker may rewrite thread-local accesses"),
         *_beside_unknowns(source, steps, labels, rules),
         *_sequences(source, steps),
-        *_measured_code(definitions, steps, labels),
+        *measured_code(source, steps, labels, definitions),
         *_exception_ranges(source, labels),
         *_fenced(source),
     ):
@@ -63,6 +63,7 @@ def _beside_unknowns(
     """Data, opaque macros and labels in tables may belong to the instruction on either side."""
     previous: list[int] = []
     pending = ""
+    harmless = labels.anchors | _jump_table_targets(source, steps, labels)
     code = {one.section for one in source.statements if one.kind is Kind.INSTRUCTION}
     for index, statement in enumerate(source.statements):
         if step := steps[index]:
@@ -79,13 +80,26 @@ def _beside_unknowns(
         elif statement.section not in code or kind in _NO_CODE or word in _NO_EFFECT:
             pass
         elif kind is Kind.LABEL:
-            if labels.uses.get(index, Use.BRANCH) is not Use.BRANCH and index not in labels.anchors:
+            if labels.uses.get(index, Use.BRANCH) is not Use.BRANCH and index not in harmless:
                 pending = "the address of its label is taken"
                 yield previous, pending
         elif not _NO_BYTES.fullmatch(word):
             pending = "it stands beside data or a statement that is not understood"
             yield previous, pending
             previous = []
+
+
+def _jump_table_targets(source: Source, steps: list[Step | None], labels: Labels) -> set[int]:
+    """Labels in a compiler's jump tables, which mark a place and not an instruction."""
+    statements = source.statements
+    listed, others = set(), set()
+    for reference in labels.references:
+        if reference.use is not Use.BRANCH:
+            is_entry = statements[reference.source].section.startswith((".rodata", ".data.rel.ro"))
+            (listed if is_entry else others).add(reference.target)
+    targets = {index for index in listed - others if _BLOCK_LABEL.fullmatch(statements[index].text)}
+    has_jump = targets and any(step and step.flow is Flow.INDIRECT for step in steps)
+    return targets if has_jump else set()
 
 
 def _sequences(source: Source, steps: list[Step | None]) -> Pins:
@@ -108,64 +122,6 @@ def _sequences(source: Source, steps: list[Step | None]) -> Pins:
                 if _EXCLUSIVE_STORE.fullmatch(source.statements[at].word)
             )
             yield run[: next(ends, len(run))], "it is inside an exclusive load and store"
-
-
-def _measured_code(definitions: Definitions, steps: list[Step | None], labels: Labels) -> Pins:
-    """Code that is reached by arithmetic on addresses, not through a label of its own."""
-    starts = [0, *labels.functions, len(steps)]
-
-    def function(index: int) -> range:
-        place = bisect_right(starts, index)
-        return range(starts[place - 1], starts[place])
-
-    whole: set[range] = set()
-    bases: set[tuple[range, range]] = set()  # (function that takes an address, function it is in)
-    naming = set()
-    for reference in labels.references:
-        origin, target = reference.source, reference.target
-        naming.add(origin)
-        if not labels.in_code[target] or reference.use is Use.ANCHOR:
-            continue
-        if origin == target:
-            yield [origin], "it uses its own address"
-        if reference.offset is None or (
-            reference.offset and origin == target and not steps[origin]
-        ):
-            whole.add(function(target))
-        elif reference.offset:
-            yield _span(steps, target, reference.offset), "an offset from a label spans it"
-        elif reference.use is Use.CODE and not labels.uses[target] & Use.DATA:
-            is_pointer = target in labels.functions and function(origin) != function(target)
-            if not is_pointer:
-                bases.add((function(origin), function(target)))
-    for index, step in enumerate(steps):
-        if not step or not step.symbolic or index in naming or step.relocated:
-            continue
-        if is_pc_relative(step.instructions) and "=" not in step.symbolic:  # or a literal pool
-            # It gives a distance as a number, or names a label that a macro defines.
-            operand = re.split("[ ,]", step.symbolic, maxsplit=1)[-1].rpartition(",")[2]
-            if not step.flow:
-                yield [index], "it uses its own address"
-                bases.add((function(index), function(index)))
-            elif set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
-                whole.add(function(index))
-    if bases:
-        jumps = (index for index, step in enumerate(steps) if step and step.flow is Flow.INDIRECT)
-        computed = set(map(function, jumps))
-        whole |= {home for user, home in bases if user in computed}
-    for span in whole:
-        yield span, "its function computes addresses of instructions"
-
-
-def _span(steps: list[Step | None], start: int, offset: int) -> Iterator[int]:
-    # Twice the distance, since another assembler may choose shorter encodings.
-    left = 2 * abs(offset)
-    for index in range(start, len(steps)) if offset > 0 else range(start, -1, -1):
-        yield index
-        if (step := steps[index]) and (offset > 0 or index != start):
-            left -= sum(len(one.code) for one in step.instructions)
-        if left < 0:
-            return
 
 
 def _exception_ranges(source: Source, labels: Labels) -> Pins:

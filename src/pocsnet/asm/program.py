@@ -35,10 +35,15 @@ class Program:
     known: dict[object, Step]  # shared with other versions of the file
 
     def reread(self, text: str, name: str | None = None) -> "Program":
-        """Read another version of this file, with the same includes and definitions."""
-        source = self.source
+        """Read another version of this file, with the same definitions.
+
+        If it has a `name` of its own, includes are looked for beside it first.
+        """
+        source, assembler = self.source, self.assembler
+        if name:
+            assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
         return _read(
-            text, name or source.name, self.isa, self.assembler, source.preprocessed, self.known
+            text, name or source.name, self.isa, assembler, source.preprocessed, self.known
         )
 
 

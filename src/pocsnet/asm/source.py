@@ -70,7 +70,8 @@ class Source:
 
 Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
 
-_FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP\b")
+_FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP[ \t\r]*(?:\n|\Z)")
+_BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
@@ -121,6 +122,8 @@ def lex(text: str, name: str, isa_name: str, preprocessed: bool = False) -> Sour
         source.statements.append(statement)
         source.starts.append(start)
         source.cuts.append(stop)
+    if "\0" in text and any("\0" in statement.text for statement in source.statements):
+        raise InputError(f"{name}: {_BINARY}")
     return source
 
 
@@ -129,8 +132,9 @@ def _has_fences(text: str) -> bool:
 
 
 def _refuse_unreadable(text: str, name: str) -> None:
-    if "\0" in text:
-        raise InputError(f"{name}: this is a binary (or UTF-16) file, not assembly text")
+    # Only near the start: clang copies the raw bytes of constants into its debug comments.
+    if "\0" in text[:64]:
+        raise InputError(f"{name}: {_BINARY}")
     if len(text) > MAX_BYTES:
         raise InputError(f"{name}: the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     start = 0

@@ -38,6 +38,11 @@ def differences(
 
     With `rename`, registers that nothing reads again may differ, except those in `reserve`.
     """
+    old_included, new_included = (
+        {s.text for s in one.definitions.included} for one in (before, after)
+    )
+    if old_included != new_included:
+        return [Difference(None, f"{after.source.name} includes files that say something else")]
     found = []
     freedom = Freedom(before, reserve) if rename else None
     for (old, number), (new, other) in zip(_outline(before), _outline(after), strict=False):

@@ -1,12 +1,14 @@
 """`pocsnet cc`."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
+from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
 from pocsnet.options import Options, Scheduler
 
@@ -33,7 +35,9 @@ def cc(
         invocation = parse(command)
     except ValueError as error:
         raise InputError(f"a response file is malformed: {error}") from None
-    if invocation.passes_through:
+    if not invocation.makes_machine_code or invocation.obstacle:
+        if invocation.makes_machine_code:
+            tell(f"pocsnet: left unscheduled: {invocation.obstacle}")
         try:
             os.execvp(command[0], command)
         except OSError as error:
@@ -42,17 +46,17 @@ def cc(
     from pocsnet.cli.wrapper import Wrapper
     from pocsnet.cpu import load_cpu
 
-    fixed = [flag[0].removeprefix("-ffixed-") for flag in invocation.flags if "-ffixed-" in flag[0]]
+    fixed = [*invocation.values("-ffixed-"), *invocation.values("-fcall-saved-")]
     options = Options(
         scheduler=scheduler,
         effort=effort,
         memory=memory,
-        rename=rename,
+        rename=rename and not invocation.has("-mabi=ms"),
         reserve=shared.registers_from([*(reserve or ()), *fixed]),
         model=model,
         seed=seed,
         functions=tuple(function or ()),
     )
     shared.check_report(report, [])
-    tool = shared.assembler_from(assembler, None, None)
+    tool = shared.assembler_from(assembler, [Path(one) for one in invocation.values("-I")], None)
     raise typer.Exit(Wrapper(invocation, load_cpu(cpu), options, tool, jobs, report).run())

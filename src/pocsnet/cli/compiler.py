@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 _TAKES_VALUE = frozenset(
@@ -16,19 +17,21 @@ _TAKES_VALUE = frozenset(
 )
 _JOINED = ("-o", "-x", "-MF", "-MT", "-MQ")  # these are taken apart, so `-ofoo` reads as `-o foo`
 _NO_MACHINE_CODE = frozenset(
-    "-E -M -MM -### -fsyntax-only -emit-llvm -emit-ast --analyze --precompile --help --version "
-    "-m16 -m32 -mx32".split()
+    "-E -M -MM -### -fsyntax-only -emit-llvm -emit-ast --analyze --precompile --preprocess --help "
+    "--version".split()
 )
 _LANGUAGES = {".c": "c", ".i": "cpp-output", ".ii": "c++-cpp-output", ".s": "assembler"}
 _LANGUAGES |= dict.fromkeys((".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP"), "c++")
 _LANGUAGES |= dict.fromkeys((".S", ".sx"), "assembler-with-cpp")
 _LINK_FLAGS = ("-l", "-L", "-Wl,", "-Xlinker", "-T", "-z", "-u")
 _PREPROCESSOR_FLAGS = ("-M", "-Wp,", "-Xpreprocessor", "-include", "-imacros", "-D", "-U")
-_NOT_FOR_ASSEMBLING = (*_PREPROCESSOR_FLAGS, *_LINK_FLAGS, "-save-temps", "--serialize", "-v")
+_NOT_FOR_ASSEMBLING = (*_PREPROCESSOR_FLAGS, *_LINK_FLAGS, "--serialize", "-v")
 # When one command compiles and links, the driver derives these files' names in its own way.
 _SIDE_FILES = tuple(
-    "--coverage -fprofile -ftest-coverage -gsplit-dwarf -save-temps -fstack-usage -fdump "
-    "-fcallgraph-info".split()
+    "--coverage -fprofile -ftest-coverage -gsplit-dwarf -fstack-usage -fdump -fcallgraph".split()
+)
+_UNSUPPORTED = tuple(
+    "-m16 -m32 -mx32 -save-temps --save-temps --output --compile --assemble --language".split()
 )
 _MAX_RESPONSE_DEPTH = 20
 
@@ -76,26 +79,49 @@ class Invocation:
         return any(flag[0].startswith(prefixes) for flag in self.flags)
 
     @property
-    def passes_through(self) -> bool:
-        """Whether there is no machine code to schedule, or no safe way to get at it."""
+    def makes_machine_code(self) -> bool:
         names = [flag[0] for flag in self.flags]
         link_time = [name for name in names if name.partition("=")[0] in ("-flto", "-fno-lto")]
-        languages = [one.language for one in self.inputs]
-        if self.stage:
-            awkward = not all(languages) or (len(languages) > 1 and self.output is not None)
-            awkward |= self.stage == "-S" and any(one.startswith("assembler") for one in languages)
-        else:
-            foreign = any(one.forced != "none" and not one.language for one in self.inputs)
-            awkward = foreign or self.has(*_SIDE_FILES)
+        languages = {one.language for one in self.inputs} - {""}
+        if self.stage == "-S":
+            languages -= {"assembler", "assembler-with-cpp"}
         return (
-            awkward
-            or not any(languages)
-            or (self.has("-gsplit-dwarf") and self.is_clang)  # its -S names another .dwo file
-            or not _NO_MACHINE_CODE.isdisjoint(names)
-            or self.has("-print-", "--print-", "-dumpversion", "-dumpmachine", "-dumpspecs")
-            or link_time[-1:] not in ([], ["-fno-lto"])
-            or self.output == os.devnull
+            bool(languages)
+            and _NO_MACHINE_CODE.isdisjoint(names)
+            and not self.has("-print-", "--print-", "-dumpversion", "-dumpmachine", "-dumpspecs")
+            and link_time[-1:] in ([], ["-fno-lto"])
+            and self.output != os.devnull
         )
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this call cannot be split into compiling and assembling without changing it."""
+        unsupported = _UNSUPPORTED + (() if self.stage else _SIDE_FILES)
+        unsupported += ("-gsplit-dwarf",) * self.is_clang  # its -S names another .dwo file
+        unsupported += ("-MD", "-MMD") * (not (self.stage or self.output))
+        for flag in self.flags:
+            if flag[0].startswith(unsupported):
+                return f"{flag[0]} is not supported in this call"
+        for one in self.inputs:
+            if one.path == "-" or (not one.language and (self.stage or one.forced != "none")):
+                return f"the input {one.path} is not a C, C++ or assembly file"
+        if self.stage and self.output and len(self.inputs) > 1:
+            return "-o names one output for several inputs"
+        output = Path(self.output or "-")
+        if self.output == "-" and self.stage == "-S":
+            return None
+        if self.output == "-" or output.is_symlink() or (output.exists() and not output.is_file()):
+            return f"the output {output} is not a regular file" if self.stage else None
+        return None
+
+    def values(self, prefix: str) -> list[str]:
+        """What follows `prefix` in each flag, the assembler's flags included."""
+        words = [word for flag in self.flags for word in flag if word != "-Xassembler"]
+        words = [part for w in words for part in (w.split(",")[1:] if w[:4] == "-Wa," else [w])]
+        pairs = pairwise([*words, ""])
+        return [
+            word.removeprefix(prefix) or later for word, later in pairs if word.startswith(prefix)
+        ]
 
     def command(self, without: tuple[str, ...] = ()) -> list[str]:
         """The driver with its flags, less those that start with one of `without`."""
@@ -112,12 +138,8 @@ class Invocation:
 
 def parse(command: Sequence[str]) -> Invocation:
     words = list(_expanded(command, 0))
-    count = 1  # a launcher such as ccache is followed by the compiler
-    while (
-        count < len(words)
-        and not Input(words[count], "none").language
-        and shutil.which(words[count])
-    ):
+    count = 1
+    while count < len(words) and _is_launcher_word(words[count]):
         count += 1
     items: list[Flag | Input] = []
     stage, output, forced = "", None, "none"
@@ -137,6 +159,12 @@ def parse(command: Sequence[str]) -> Invocation:
         else:
             items.append(flag if word.startswith("-") and word != "-" else Input(word, forced))
     return Invocation(tuple(words[:count]), tuple(items), stage, output)
+
+
+def _is_launcher_word(word: str) -> bool:
+    """A launcher, such as ccache or env, is followed by settings and the compiler."""
+    is_setting = word.partition("=")[0].isidentifier() and "=" in word
+    return not Input(word, "none").language and (is_setting or shutil.which(word) is not None)
 
 
 def _expanded(words: Sequence[str], depth: int) -> Iterator[str]:

@@ -1,13 +1,15 @@
 """One call of a compiler as three: compile to assembly, schedule, assemble."""
 
+import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pocsnet.asm.assembler import Assembler
+from pocsnet.asm.assembler import Assembler, AssemblyError
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.markers import with_line_markers
 from pocsnet.asm.program import read_program
@@ -15,7 +17,6 @@ from pocsnet.asm.source import decode, encode, lex, read_text
 from pocsnet.cli.compiler import Input, Invocation
 from pocsnet.cli.progress import announce_compilation, tell
 from pocsnet.cpu import Cpu
-from pocsnet.errors import InputError
 from pocsnet.files import replacing
 from pocsnet.options import Options
 
@@ -58,59 +59,54 @@ class Wrapper:
 
     def _build(self, source: Input, output: str, assembly: Path) -> None:
         call = self.invocation
-        command = [*call.compile_command(), *self._dependency_flags(source), *source.words]
+        command = [*call.compile_command(), *self._dependency_flags(), *source.words]
+        # A dependency file's target is the object, unless -o says otherwise.
+        command += ["-o", output] if call.output or call.stage != "-S" else []
         is_hand_written = source.language.startswith("assembler")
         if is_hand_written:
             # The plain call gives the diagnostics and the dependency file, and it is quick.
-            subprocess.run([*command, "-c", "-o", output], check=True)
-            if source.path == "-":
-                return
-            text = self._hand_written(source)
-            if call.has("-g"):
-                text = with_line_markers(lex(text, source.path, self.cpu.isa))
+            subprocess.run([*command, "-c"], check=True)
         else:
-            # The names in and of all side files follow -o, so the assembly goes there for a moment.
-            pipe = subprocess.PIPE if output == "-" else None
-            done = subprocess.run([*command, "-S", "-o", output], check=True, stdout=pipe)
-            text = decode(done.stdout if pipe else Path(output).read_bytes())
-            if not pipe and Path(output).is_file():
-                Path(output).unlink()
-        scheduled = self._scheduled(text, source)
-        if call.stage == "-S" and output == "-":
-            sys.stdout.buffer.write(encode(scheduled))
-        elif call.stage == "-S":
+            text = _compiled(command, output)
+        try:
+            text = self._hand_written(source) if is_hand_written else text
+            scheduled = self._scheduled(text, source)
+            if scheduled != text or not is_hand_written:
+                self._deliver(scheduled, output, assembly, is_hand_written)
+        except AssemblyError as error:
+            # Whether the code is wrong is for the compiler to say; clang cannot always read its own.
+            subprocess.run([*command, call.stage or "-c", "-w"], check=True)
+            tell(f"pocsnet: left unscheduled: {error}")
+
+    def _deliver(self, text: str, output: str, assembly: Path, is_quiet: bool) -> None:
+        if output == "-":
+            sys.stdout.buffer.write(encode(text))
+        elif self.invocation.stage == "-S":
             with replacing(Path(output)) as scratch:
-                scratch.write_bytes(encode(scheduled))
-        elif not is_hand_written or scheduled != text:
-            assembly.write_bytes(encode(scheduled))
-            quiet = ["-Wa,--no-warn"] if is_hand_written else []
-            subprocess.run([*call.assemble_command(), *quiet, assembly, "-o", output], check=True)
+                scratch.write_bytes(encode(text))
+        else:
+            assembly.write_bytes(encode(text))
+            command = [*self.invocation.assemble_command(), str(assembly), "-o", output]
+            done = subprocess.run(command, stderr=subprocess.PIPE, check=False)
+            if done.returncode:
+                raise AssemblyError(f"{output}: the compiler does not accept its own assembly")
+            sys.stderr.buffer.write(b"" if is_quiet else done.stderr)
 
     def _hand_written(self, source: Input) -> str:
         if source.language == "assembler":
-            return read_text(Path(source.path))
-        command = [
-            *self.invocation.command(("-M", "-Wp,-M", "-save-temps")),
-            "-E",
-            "-w",
-            *source.words,
-        ]
-        return decode(subprocess.run(command, check=True, capture_output=True).stdout)
+            text = read_text(Path(source.path))
+        else:
+            command = [*self.invocation.command(("-M", "-Wp,-M")), "-E", "-w", *source.words]
+            text = decode(subprocess.run(command, check=True, capture_output=True).stdout)
+        return with_line_markers(lex(text, source.path, self.cpu.isa))
 
     def _scheduled(self, text: str, source: Input) -> str:
-        """`text` itself if it cannot be read: whether it is wrong is for the compiler to say."""
         from pocsnet.pipeline import schedule_program
 
         announce_compilation()
         own = tuple(self.invocation.assemble_command(("-g", "-Werror", "-Wa,-a", "-Wa,--MD")))
         assembler = replace(self.assembler, command=self.assembler.command or own)
-        try:
-            program = read_program(
-                text, f"{source.path} (assembly)", get_isa(self.cpu.isa), assembler
-            )
-        except InputError as error:
-            tell(f"pocsnet: left unscheduled: {error}")
-            return text
+        program = read_program(text, f"{source.path} (assembly)", get_isa(self.cpu.isa), assembler)
         scheduled = schedule_program(program, self.cpu, self.options, self.threads)
         if self.report:
             from pocsnet.report.records import describe
@@ -118,12 +114,12 @@ class Wrapper:
             self.records.append(describe(scheduled))
         return scheduled.text
 
-    def _dependency_flags(self, source: Input) -> list[str]:
+    def _dependency_flags(self) -> list[str]:
         """What keeps -MD's file and target named after the program, not after a scratch object."""
         call = self.invocation
-        if call.stage or not call.has("-MD", "-MMD"):
+        if call.stage or not call.output or not call.has("-MD", "-MMD"):
             return []
-        target = Path(call.output or f"{Path(source.path).stem}.o")
+        target = Path(call.output)
         file = [] if call.has("-MF") else ["-MF", str(target.with_suffix(".d"))]
         return file + ([] if call.has("-MT", "-MQ") else ["-MQ", str(target)])
 
@@ -135,3 +131,20 @@ class Wrapper:
         if call.output:
             items.append(("-o", call.output))
         return replace(call, items=tuple(items)).command(("-M",))
+
+
+def _compiled(command: list[str], output: str) -> str:
+    """The compiler's assembly. All side files are named after -o, so it passes through `output`."""
+    if output == "-":
+        return decode(subprocess.run([*command, "-S"], check=True, stdout=subprocess.PIPE).stdout)
+    path = Path(output)
+    older = path.with_name(f".pocsnet-{os.getpid()}.old")
+    with suppress(FileNotFoundError):
+        path.rename(older)
+    try:
+        subprocess.run([*command, "-S"], check=True)
+        return decode(path.read_bytes())
+    finally:
+        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            older.rename(path)

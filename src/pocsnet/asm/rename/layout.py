@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from enum import Enum, auto
 
-from pocsnet.asm.definitions import WORD
 from pocsnet.asm.labels import NEUTRAL, Reference, Use
+from pocsnet.asm.macros import WORD
 from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement
 from pocsnet.asm.step import Step

@@ -1,0 +1,130 @@
+"""What one definition can do when it is used, as far as its text shows."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Statement, lex
+
+WORD = re.compile(f"{NAME}+")
+PIECE = re.compile(r"[\w$]+")  # `alias.4s` uses the name `alias`
+ANY = "*"  # in a name, the part that an argument supplies
+
+_SYMBOL_WORDS = {"=", ".set", ".equ", ".equiv", ".eqv", "#undef"}
+ASSIGNMENTS = _SYMBOL_WORDS | {".unreq", ".purgem"}
+_PLAIN_DIRECTIVES = re.compile(
+    r"\.(inst|insn|if\w*|else\w*|endif|rept?|irpc?|endr|endm\w*|exitm|err\w*)"
+)
+_TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
+_HOLE = "\0"  # stands for an argument while a body is examined
+_PASTED = re.compile(r"(?:\.L)?[\w$\0]*\0[\w$\0]*")
+_ADDS = re.compile(r"\0[\s)]*[-+]|\+[\s(]*\0")
+
+Scope = tuple[int, ...]  # the branches of conditionals that enclose a statement
+
+
+@dataclass(frozen=True)
+class Definition:
+    scope: Scope
+    body: str
+    is_macro: bool = False  # its body is statements, or part of one; otherwise it is a value
+    is_plain: bool = True  # it holds nothing but instructions
+    is_variable: bool = False
+    adds_to_argument: bool = False
+    pastes: frozenset[str] = frozenset()  # the names that it builds from its arguments
+    defines: frozenset[tuple[str, bool]] = frozenset()  # when used: (name, whether as a macro)
+    calls: tuple[tuple[int, str], ...] = ()  # (repeats, text) of each statement
+
+
+def names_in(text: str) -> set[str]:
+    """The assembler's macros and register aliases ignore case, and are filed in lower case."""
+    names = {*WORD.findall(text), *PIECE.findall(text)}
+    return names | {name.lower() for name in names}
+
+
+def assigned_name(statement: Statement) -> str:
+    text, word = statement.text, statement.word
+    rest = text if word == "=" else text.lstrip("# \t").split(None, 1)[-1]
+    name = re.split(r"[\s,=]", rest, maxsplit=1)[0]
+    return name if word in _SYMBOL_WORDS and ".req" not in text.lower() else name.lower()
+
+
+def template_end(statements: Sequence[Statement], start: int) -> int:
+    """The statement after the .endm or .endr that closes statement `start`."""
+    depth = 0
+    for index in range(start, len(statements)):
+        depth += TEMPLATE_DEPTH.get(statements[index].word, 0)
+        if not depth:
+            return index + 1
+    return len(statements)
+
+
+def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
+    """The name and the definition that a #define line gives."""
+    if not (match := re.match(r"#\s*define\s+([\w$]+)(\([^)]*\))?(.*)", text)):
+        return None
+    # A "#" is an immediate or an operator here, never a comment, as in AArch64's operands.
+    body = lex(match[3].strip().lstrip("#"), "", "aarch64").statements
+    return match[1], macro(body, scope, PIECE.findall(match[2] or ""))
+
+
+def macro(body: Sequence[Statement], scope: Scope, parameters: Collection[str] = ()) -> Definition:
+    """`parameters` are the names that stand for arguments without a backslash."""
+    text = "\n".join(one.text for one in body)
+    hollow = _hollowed(text, parameters)
+    return Definition(
+        scope,
+        text,
+        is_macro=True,
+        is_plain=all(_is_plain(one) for one in body),
+        is_variable=any(_is_configurable(one) for one in body),
+        adds_to_argument=bool(_ADDS.search(hollow)),
+        pastes=frozenset(name.replace(_HOLE, ANY) for name in _PASTED.findall(hollow)) - {ANY},
+        defines=frozenset(
+            (_hollowed(assigned_name(one), parameters).replace(_HOLE, ANY), one.word == ".macro")
+            for one in body
+            if one.word in ASSIGNMENTS or one.word == ".macro"
+        ),
+        calls=tuple(_repeated(body)),
+    )
+
+
+def _hollowed(text: str, parameters: Collection[str]) -> str:
+    """`text` with a hole for each argument, and without the operators that paste them."""
+    text = re.sub(r"\\(\w+|[@+])", _HOLE, text)
+    if parameters:
+        text = PIECE.sub(lambda name: _HOLE if name[0] in parameters else name[0], text)
+    return re.sub(r"\\\(\)|\s*##\s*", "", text)
+
+
+def _is_plain(statement: Statement) -> bool:
+    word = statement.word
+    if not word or word == "=" or re.match(r"\S+:(?![:\w\[(])", statement.text):
+        return False  # a label or an assignment
+    is_directive = word[0] == "." and not statement.text.startswith(".L")
+    return not is_directive or bool(_PLAIN_DIRECTIVES.fullmatch(word))
+
+
+def _is_configurable(statement: Statement) -> bool:
+    """Whether this is a conditional that tests anything but the macro's own arguments."""
+    if statement.kind is Kind.PREPROCESSOR or statement.word in (".ifdef", ".ifndef", ".ifnotdef"):
+        return True
+    if not statement.word.startswith((".if", ".elseif")) or statement.word in _TEXT_TESTS:
+        return False
+    return bool(re.search(r"(?<![\w\\])[A-Za-z_]", statement.text[len(statement.word) :]))
+
+
+def _repeated(body: Iterable[Statement]) -> Iterator[tuple[int, str]]:
+    """Each statement with the number of times that it is certain to be assembled."""
+    counts: list[int] = []
+    for statement in body:
+        word, argument = statement.word, statement.text[len(statement.word) :].strip()
+        if word in (".endr", ".endif"):
+            del counts[-1:]
+        elif word in (".rept", ".rep"):
+            counts.append(int(argument) if re.fullmatch(r"[1-9]\d{0,99}", argument) else 1)
+        elif word.startswith((".irp", ".if")):
+            counts.append(int(word.startswith(".irp")))
+        elif word not in TEMPLATE_DEPTH:
+            yield prod(counts), statement.text
