@@ -76,7 +76,7 @@ class Cost:
 
 
 def measure(*command: object, repeats: int = 1, **environment: str) -> Cost:
-    """The fastest of some runs. GNU time reports memory, as a child of ours would inherit our own."""
+    """The fastest of some runs. GNU time gives the memory: our own children inherit our peak."""
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()

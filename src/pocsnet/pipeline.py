@@ -160,7 +160,7 @@ def _checked(proposal: Scheduled, renamer: "Renamer | None") -> Scheduled:
             )
             if not found:
                 return replace(proposal, blocks=results, text=text)
-            refused = {one.block for one in found} & orders.keys() or set(orders)
+            refused = {one.block for one in found if one.block in orders} or set(orders)
         for number in refused:
             old = results[number]
             results[number] = old.without_renaming or replace(

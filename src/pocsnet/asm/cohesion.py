@@ -36,7 +36,7 @@ def block_graph(
         }
         reason = f"it guards against erratum {ERRATUM_835769}"
         pins = {place: reason for place, step in ends.items() if is_wide_accumulate(step)} | pins
-    successors = (1,) if block.falls_through else ()
+    successors: tuple[int, ...] = (1,) if block.falls_through else ()
     if block.jumps_to is not None and block.jumps_to - number not in successors:
         successors += (block.jumps_to - number,)
     graph = build_graph(

@@ -18,7 +18,8 @@ _DECLARATIONS = frozenset({".globl", ".global", ".weak", ".type", ".hidden", ".p
 ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
 NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
 DATA_WORDS = frozenset(
-    ".byte .2byte .4byte .8byte .short .hword .half .value .word .long .int .quad .xword .dword".split()
+    ".byte .2byte .4byte .8byte .short .hword .half .value .word .long .int .quad .xword "
+    ".dword".split()
 )
 _TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)

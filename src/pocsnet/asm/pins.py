@@ -92,7 +92,7 @@ def _beside_unknowns(
 def _jump_table_targets(source: Source, steps: list[Step | None], labels: Labels) -> set[int]:
     """Labels in a compiler's jump tables, which mark a place and not an instruction."""
     statements = source.statements
-    listed, others = set(), set()
+    listed, others = set[int](), set[int]()
     for reference in labels.references:
         if reference.use is not Use.BRANCH:
             is_entry = statements[reference.source].section.startswith((".rodata", ".data.rel.ro"))

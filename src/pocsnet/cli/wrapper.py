@@ -74,7 +74,7 @@ class Wrapper:
             if scheduled != text or not is_hand_written:
                 self._deliver(scheduled, output, assembly, is_hand_written)
         except AssemblyError as error:
-            # Whether the code is wrong is for the compiler to say; clang cannot always read its own.
+            # Whether the code is wrong is for the compiler to say, from the source.
             subprocess.run([*command, call.stage or "-c", "-w"], check=True)
             tell(f"pocsnet: left unscheduled: {error}")
 
