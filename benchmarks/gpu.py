@@ -11,7 +11,6 @@ import argparse
 import json
 import math
 import multiprocessing
-import os
 import statistics
 import sys
 import time
@@ -277,7 +276,6 @@ def _work(name: str, case: Callable[[], Case], parent: Connection) -> None:
     parent.recv()
     for result in results:
         print(json.dumps({"case": name, **_rounded(result)}), flush=True)
-    os._exit(0)  # an orderly exit of PyTorch takes longer than the timing did
 
 
 def run(cases: dict[str, Callable[[], Case]], prepare_s: float, measure_s: float) -> bool:
