@@ -226,7 +226,7 @@ def test_statements_tile_any_text(isa, preprocessed):
     parts += ["#if", "# pocsnet: off", "#APP", ".section .debug_x", ".byte 1", ".popsection"]
     rng = random.Random(0)
     for _ in range(1500):
-        text = "".join(rng.choices(parts, k=rng.randrange(25)))
+        text = "".join(rng.choices(parts, k=rng.randrange(25))) + rng.choice(("\n", "\nnop"))
         lexed, done = source.lex(text, "a.s", isa, preprocessed), 0
         for one, start, stop in zip(lexed.statements, lexed.starts, lexed.cuts[1:], strict=True):
             assert done <= start <= stop, text
@@ -250,8 +250,10 @@ CPP_DOUBLING = "".join(f"#define M{n + 1} M{n}; M{n}\n" for n in range(60))
         ("a.S", f"#define M0 nop\n{CPP_DOUBLING}M60", "a.S:62: this expands to more"),
         ("a.s", ".macro m\nm\n.endm\nm", "a.s:4: macros cannot be nested"),
         ("a.s", "nop\n\0", "binary"),
+        ("a.s", "nop\n" * 99 + "\0", "binary"),
+        ("a.s", "// old\rnop\r", "CR alone"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_input_past_a_limit_is_refused(name, text, message):
     with pytest.raises(InputError, match=message):

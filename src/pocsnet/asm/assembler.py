@@ -130,11 +130,11 @@ def _run(command: list[str], seconds: int) -> None:
             f"or {MAX_OBJECT_BYTES >> 30} GiB of output; look for a runaway macro, .rept or .fill"
         )
     if process.returncode:
-        error = _ERROR.search(messages)
-        line = re.search(rf"{_PROBE}\.sx?:(\d+)", messages[error.start() :] if error else messages)
-        message = error[2] if error else messages.strip()[:500] or f"{command[0]} failed"
-        if error and _PROBE not in error[1] and not error[1].startswith("<"):
-            message += f" (in {error[1]})"
+        first = _ERROR.search(messages)
+        line = re.search(rf"{_PROBE}\.sx?:(\d+)", messages[first.start() :] if first else messages)
+        message = first[2] if first else messages.strip()[:500] or f"{command[0]} failed"
+        if first and _PROBE not in first[1] and not first[1].startswith("<"):
+            message += f" (in {first[1]})"
         raise AssemblyError(message, int(line[1]) if line else None)
 
 

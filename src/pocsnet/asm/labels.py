@@ -98,10 +98,9 @@ def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labe
                 labels.places.get(name, ()) if name[0] > "9" or name[0] == "." else (), Use.DATA
             )
     for name, places in labels.places.items():
-        use = labels.uses.get(places[0])
-        if use is None and _DEBUG_LABEL.fullmatch(name):
+        if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
             labels.debug_only.update(places)
-        elif use is Use.ANCHOR and name.startswith(".L"):
+        elif labels.uses.get(places[0]) is Use.ANCHOR and name.startswith(".L"):
             labels.anchors.update(places)
     return labels
 

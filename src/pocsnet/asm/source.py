@@ -135,6 +135,8 @@ def _refuse_unreadable(text: str, name: str) -> None:
     # Only near the start: clang copies the raw bytes of constants into its debug comments.
     if "\0" in text[:64]:
         raise InputError(f"{name}: {_BINARY}")
+    if "\n" not in text and "\r" in text.strip():
+        raise InputError(f"{name}: its lines end in CR alone; assemblers need LF or CRLF")
     if len(text) > MAX_BYTES:
         raise InputError(f"{name}: the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     start = 0
@@ -217,7 +219,7 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     body = raw
     if "/" in body or "\n" in body:
         body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", body))
-    body = intern(body.replace("\n", " ").strip(" \t\r\f\v"))
+    body = intern(body.replace("\n", " ").replace("\r", " ").strip(" \t\f\v"))
     if is_preprocessor:
         return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
     word = intern(body.split(None, 1)[0].lower()) if body.strip() else "?"
