@@ -32,7 +32,7 @@ from pocsnet.search.standing import Standing
 
 SHORTEST = 6  # instructions before the closing branch or call, for a block to count in the savings
 LONG = 50  # instructions, for a block to count in the ablation
-MICROSECONDS = (2, 10, 15, 25, 50, 100)  # for each instruction, proposal included
+MICROSECONDS = (10, 15, 25, 50, 100)  # for each instruction, proposal included
 SCALES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 SEEDS = range(3)
 SETTINGS = [
