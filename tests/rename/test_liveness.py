@@ -182,6 +182,11 @@ def test_compiled_functions_may_follow_a_convention_that_does_not_show(layout):
     assert not may_borrow(before, "%r8")
 
 
+def test_saving_a_scratch_register_shows_a_private_convention():
+    before, _ = versions("x86_64", "%r8", f"{GLOBAL} push %rsi; inc %rsi; @; pop %rsi; ret")
+    assert not may_borrow(before, "%r8")
+
+
 def test_a_compiled_function_that_clobbers_a_witness_follows_the_standard_convention():
     before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {GLOBAL} inc %rsi; @; ret')
     assert may_borrow(before, "%r8")

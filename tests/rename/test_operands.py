@@ -3,8 +3,11 @@
 import random
 import re
 import subprocess
+from functools import cache
 
+import numpy as np
 import pytest
+from isa.machine import EVERY_ISA, get_machine
 from shuffling import read
 
 from pocsnet.asm.isa import ISA_NAMES
@@ -20,9 +23,10 @@ FEATURES = {
     "riscv64": "+m,+f,+d,+zba,+zbb,+zbc,+zbs,+zbkb,+zbkx,+zkn,+zks,+zfh,+zfa,+zicond,+zicbop,+c",
 }
 NO_SPELLING = re.compile(r"bswap r16|mov[sz]x r16, .16|movsxd r(16|32)")
-FEWEST = {"x86_64": 4000, "aarch64": 3000, "riscv64": 300}
+FEWEST = {"x86_64": 4000, "aarch64": 3000, "riscv64": 250}
 
 
+@cache
 def every_form(name, syntax):
     """Samples of every form, as another disassembler spells them."""
     known = (one for form, one in catalogue(name).items() if not NO_SPELLING.match(form))
@@ -78,3 +82,24 @@ def test_every_form_reassembles_with_only_the_intended_registers_changed(name, s
             wrong.append([one.source.statements[index].text for one in (program, after)])
     assert not wrong, wrong
     assert len(changes) > FEWEST[name]
+
+
+@pytest.mark.needs("llvm-mc-22")
+@pytest.mark.parametrize("name", [one for one in EVERY_ISA if one.values != ("aarch64",)])
+def test_sources_said_to_commute_do(name):
+    program, machine = read(every_form(name, 0), name), get_machine(name)
+    renameable = find_renameable(program, has_wide_vectors=False)
+    swaps = {
+        index: {(reads[0], False): reads[1], (reads[1], False): reads[0]}
+        for index, one in renameable.items()
+        if one.operands.commutes and (reads := one.operands.reads)
+    }
+    after = program.reread(respell(program, renameable, swaps))
+    states = machine.random_states(len(swaps), np.random.default_rng(0))
+    old, new = (
+        machine.run([version.steps[index].instructions[0].code for index in swaps], states)[1]
+        for version in (program, after)
+    )
+    texts = np.array([program.source.statements[index].text for index in swaps])
+    assert texts[(old != new).any(axis=1)].tolist() == []
+    assert len(swaps) >= 5

@@ -12,6 +12,8 @@ from pocsnet.asm.step import Step, units_in
 
 Objects = frozenset[int] | None  # the entry registers that a pointer comes from; None for any
 
+LONGEST_REPEAT = 128  # steps; loads further apart count as different, which keeps the time linear
+
 
 class Pointer(NamedTuple):
     symbol: Hashable
@@ -48,6 +50,8 @@ def store_test(steps: Sequence[Step], isa: Isa, memory: Memory) -> Callable[[int
     touches = cache(lambda: _touches(steps, isa))
 
     def may_change(first: int, last: int) -> bool:
+        if last - first > LONGEST_REPEAT:
+            return True
         between = (touch for step in touches()[first + 1 : last + 1] for touch in step)
         loads = (touch for step in touches()[first : first + 1] for touch in step)
         return memory is Memory.ORDERED or not all(

@@ -28,7 +28,10 @@ MemoryOption = Annotated[
         "or atomic access. noalias: also that different pointer registers mean different objects."
     ),
 ]
-RenameOption = Annotated[bool, Option("--rename", help="Also reassign temporary registers.")]
+RenameOption = Annotated[
+    bool,
+    Option("--rename", help="Also reassign temporaries; other files must follow the standard ABI."),
+]
 ReserveOption = Annotated[
     list[str] | None, Option(metavar="REGISTER,...", help="Registers that --rename must not use.")
 ]

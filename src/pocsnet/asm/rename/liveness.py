@@ -32,28 +32,29 @@ def find_liveness(program: Program, routes: Routes) -> Liveness:
 
 
 def _untouched(program: Program, routes: Routes) -> dict[int, int]:
-    """By routine, the registers that callers in other files may expect a compiled one to keep.
+    """By routine, the scratch registers that callers in other files may expect it to keep.
 
-    An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A routine
-    shows that it has none by overwriting a witness register that it never reloads from its frame.
+    An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A function
+    shows that it has none by overwriting a witness register that never goes to or from its frame.
+    A hand-written one is under suspicion only if it does keep a witness there.
     """
-    if not any(statement.word in (".ident", ".file") for statement in program.source.statements):
-        return {}
     isa, convention, count = program.isa, convention_of(program.isa), len(program.blocks)
-    written: dict[int, int] = defaultdict(int)
-    reloaded: dict[int, int] = defaultdict(int)
-    for block, routine in zip(program.blocks, routes.routines, strict=True):
+    is_compiled = any(one.word in (".ident", ".file") for one in program.source.statements)
+    written: dict[str, int] = defaultdict(int)
+    in_frame: dict[str, int] = defaultdict(int)
+    for block in program.blocks:
         for step in block.steps:
-            written[routine] |= step.writes
+            written[block.function] |= step.writes
             for access in step.instructions[0].accesses:
                 if access.base in (isa.stack_pointer, isa.frame_pointer):
-                    reloaded[routine] |= step.writes
-    return {
-        routine: ~units & ~convention.never_kept
-        for routine, units in written.items()
-        if routes.outside[count + routine] & convention.results
-        and not units & ~reloaded[routine] & convention.witnesses
-    }
+                    in_frame[block.function] |= step.reads | step.writes
+    untouched: dict[int, int] = defaultdict(int)
+    for block, routine in zip(program.blocks, routes.routines, strict=True):
+        writes, kept = written[block.function], in_frame[block.function] & convention.witnesses
+        is_standard = writes & ~kept & convention.witnesses or not (is_compiled or kept)
+        if routes.outside[count + routine] & convention.results and not is_standard:
+            untouched[routine] |= ~writes & ~convention.never_kept
+    return untouched
 
 
 def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:

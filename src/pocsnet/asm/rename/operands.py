@@ -25,8 +25,8 @@ _RIGID_X86 = re.compile(
 _LINKED = re.compile(r"pcrel_|[%:@](got|d?tp|tls)", re.I)
 # An assembler may swap the sources of these to reach a shorter encoding.
 _COMMUTES = re.compile(
-    r"""( addw? | and | x?or | mul | vp(add|avg|cmpeq|max|min|mul|sad)\w+ | vpmaddwd | vp(and|x?or)
-    | v(and|x?or)p[sd] ) \s(abi|[xy]mm)>,\s\w+<,\s\w+<""",
+    r"""( addw? | and | x?or | mul | vp(add|avg|cmpeq|max|min|mul[dhlu]|sad)\w+ | vpmaddwd
+    | vp(and|x?or) | v(and|x?or)p[sd] ) \s(abi|[xy]mm)>,\s\w+<,\s\w+<""",
     re.X,
 )
 # It may swap those of these too, which changes the NaN that comes out, depending on which sources
