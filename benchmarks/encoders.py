@@ -21,7 +21,7 @@ from pocsnet.training.fitting import Setup, train
 from pocsnet.training.recipe import HEADS, Architecture, Encoder, Recipe
 
 LENGTH, DEPTH, WEIGHTS = 5, 3, 200_000
-BLOCKS = {Split.TRAIN: 150_000, Split.VALIDATION: 20_000}
+BLOCKS = {Split.TRAIN: 100_000, Split.VALIDATION: 20_000}
 
 
 def weights_of(encoder: Encoder, width: int) -> int:
@@ -33,13 +33,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--encoder", type=Encoder, action="append", help="default: all")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1000)
     arguments = parser.parse_args()
-    sides = {}
+    records, sides = read_records(arguments.data), {}
     for split, count in BLOCKS.items():
-        found = [r for r in read_records(arguments.data, split) if r.length == LENGTH]
+        found = [r for r in records if r.length == LENGTH and r.split == split]
         sides[split] = random.Random(0).sample(found, min(count, len(found)))
 
+    del records
     print("| Encoder | Width | Weights | Accuracy | Kendall tau | Chance |")
     print("|---|---|---|---|---|---|")
     for encoder in arguments.encoder or Encoder:

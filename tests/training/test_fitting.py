@@ -20,7 +20,7 @@ from pocsnet.training.rollouts import Policy, imitate, new_bench
 
 CODE = Architecture(Features.CODE, Encoder.TRANSFORMER, width=16, depth=1, dropout=0.1)
 TIMING = Architecture(width=16, depth=1)
-SHORT = Recipe(cpus=("atom",), steps=10, batch=100)
+SHORT = Recipe(steps=10, batch=100)
 
 
 @pytest.mark.parametrize("encoder", Encoder)
@@ -35,7 +35,7 @@ def test_every_encoder_learns_a_simple_compiler(encoder, tmp_path):
 @pytest.mark.parametrize("mode", [Mode.SEMI, Mode.REINFORCEMENT])
 def test_learning_from_the_simulator_saves_cycles(mode, tmp_path):
     records, savings = plain_records(300, [11, 15]), []
-    recipe = replace(SHORT, mode=mode, steps=100, batch=400, rate=0.01)
+    recipe = replace(SHORT, mode=mode, cpus=("atom",), steps=100, batch=400, rate=0.01)
     for name, own in (("blind", replace(recipe, steps=1, rate=1e-9)), ("taught", recipe)):
         reports = []
         train(records, TIMING, own, Setup(tmp_path / name, "cpu", workers=2), reports.append)

@@ -9,7 +9,7 @@ and the highest claim wins. The first signal is how late the job is against its 
 the others come from the state of the core. The network sets each job's habits once, beforehand.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,8 @@ HARM = 15  # cycles that it adds to the critical path of the others
 SIGNALS = 16
 
 CANDIDATES = 12  # only the ready jobs that are expected soonest compete, so the time is linear
+
+whole: Any = np.int64  # Numba compiles a helper again for each integer type and each literal
 
 
 class Jobs(NamedTuple):
@@ -88,11 +90,11 @@ def _enqueue(queue: Ints, expected: np.ndarray, begin: int, end: int, job: int) 
 @inlined
 def begin(problems: Problems, start: int, stop: int, expected: np.ndarray, walk: Walk) -> int:
     """Queue the jobs that wait for none, and return the end of the queue."""
-    end = np.int64(0)
+    end = whole(0)
     for job in range(stop - start):
         walk.waiting[job] = problems.pred_start[start + job + 1] - problems.pred_start[start + job]
         if not walk.waiting[job]:
-            _enqueue(walk.queue, expected, np.int64(0), end, job)
+            _enqueue(walk.queue, expected, whole(0), end, job)
             end += 1
     return end
 
@@ -108,7 +110,7 @@ def _look_ahead(
     """
     ops, row, issued, signals = problems.ops, walk.trial_row, walk.issued, walk.signals
     job, cycle = start + walk.queue[position + own], walk.cycles[own]
-    op, first_edge = np.int64(jobs.op[job]), problems.succ_start[job]
+    op, first_edge = whole(jobs.op[job]), problems.succ_start[job]
     for index in range(len(row)):
         row[index] = walk.row[index]
     earlier = issued[op]
@@ -120,11 +122,11 @@ def _look_ahead(
         follower = (
             start + walk.queue[position + other]
             if is_rival
-            else np.int64(problems.succs[first_edge + other - count])
+            else whole(problems.succs[first_edge + other - count])
         )
         if other == own or jobs.op[follower] < 0 or walk.waiting[follower - start] > 1:
             continue
-        follows = earliest(ops, row, issued, np.int64(jobs.op[follower]))
+        follows = earliest(ops, row, issued, whole(jobs.op[follower]))
         gap, longest = min(gap, follows - cycle), max(longest, follows + jobs.tail[follower])
         partners += follows == cycle
         partner_tail = max(partner_tail, jobs.tail[follower] * (follows == cycle))
@@ -155,7 +157,7 @@ def weigh(
     soonest, longest = 1 << 30, 0
     for own in range(count):
         job = start + walk.queue[position + own]
-        op = np.int64(jobs.op[job])
+        op = whole(jobs.op[job])
         cycle = earliest(ops, row, walk.issued, op) if op >= 0 else row[CYCLE]
         idle = cycle - input_cycle(ops, walk.issued, op) if op >= 0 else 0
         walk.cycles[own], signals[own, IDLE] = cycle, min(idle, 4) / 4
@@ -205,9 +207,9 @@ def place(
         queue[index] = queue[index - 1]
     queue[position], job = local, start + local
     for op in range(problems.job_start[job], problems.job_start[job + 1]):
-        step(problems.ops, walk.row, walk.issued, np.int64(op))
+        step(problems.ops, walk.row, walk.issued, whole(op))
     for edge in range(problems.succ_start[job], problems.succ_start[job + 1]):
-        successor = np.int64(problems.succs[edge] - start)
+        successor = whole(problems.succs[edge] - start)
         walk.waiting[successor] -= 1
         if not walk.waiting[successor]:
             _enqueue(queue, expected, position + 1, end, successor)
@@ -231,14 +233,14 @@ def dispatch(
     """
     for row, block in enumerate(blocks):
         start, stop = (
-            np.int64(problems.block_start[block]),
-            np.int64(problems.block_start[block + 1]),
+            whole(problems.block_start[block]),
+            whole(problems.block_start[block + 1]),
         )
         reset(problems, start, stop, walk)
         for _ in range(1 + problems.is_loop[block]):
             end = begin(problems, start, stop, expected[row], walk)
             for position in range(stop - start):
-                count, chosen = min(end - position, CANDIDATES), np.int64(0)
+                count, chosen = min(end - position, CANDIDATES), whole(0)
                 if count > 1:
                     chosen = weigh(
                         problems, jobs, start, expected[row], habits[row], position, count, walk

@@ -15,6 +15,7 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.errors import InputError
 from pocsnet.model.code_features import code_inputs
 from pocsnet.model.dispatch import dispatch, new_walk
+from pocsnet.model.formats import check_format
 from pocsnet.model.inputs import Inputs, batches
 from pocsnet.model.kinds import Features
 from pocsnet.model.plans import expected_positions, likeliest_order, plans_of
@@ -45,13 +46,7 @@ class Model:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(f"{path}: cannot load it as an ONNX model: {error}") from error
         about = self._session.get_modelmeta().custom_metadata_map
-        if FORMAT_KEY not in about:
-            raise InputError(f"{path}: not a model that `pocsnet train` wrote")
-        if about[FORMAT_KEY] != str(FORMAT_VERSION):
-            raise InputError(
-                f"{path}: model format {about[FORMAT_KEY]}, but this pocsnet reads format "
-                f"{FORMAT_VERSION}; upgrade pocsnet"
-            )
+        check_format(path, "model", about, FORMAT_VERSION)
         settings = json.loads(about[SETTINGS_KEY])
         self.path = path
         self.sweeps: int = settings["sweeps"]
@@ -84,7 +79,8 @@ class Model:
         orders = input_orders(problems)
         chosen = np.flatnonzero(problems.sizes > 1)
         if self.reads_code:
-            for block, plan in zip(chosen, self._code_plans(problems, chosen, graphs), strict=True):
+            plans = self._code_plans(problems, chosen, graphs)
+            for block, plan in zip(chosen.tolist(), plans, strict=True):
                 start, n = problems.block_start[block], len(plan)
                 orders[start : start + n] = likeliest_order(plan, precedes(problems, block)[:n, :n])
         elif len(chosen):

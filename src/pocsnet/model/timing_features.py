@@ -49,7 +49,7 @@ class _Batch:
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
         self.index = input_orders(problems)
-        self.job = np.arange(len(self.index))
+        self.job: np.ndarray = np.arange(len(self.index))
         self.block = np.repeat(np.arange(len(problems.is_loop)), problems.sizes)
         self.first = problems.block_start[self.block]
         self.size = problems.sizes[self.block]
@@ -108,7 +108,7 @@ def _scarcest_unit(ops: Operations, rows: Ints) -> tuple[Ints, np.ndarray]:
 
 def _trace(
     batch: _Batch, values: _Values, orders: Ints, positions: Ints
-) -> tuple[Ints, Ints, list[np.ndarray]]:
+) -> tuple[Ints, np.ndarray, list[np.ndarray]]:
     """Run `orders`. Return each job's issue cycle, its block's span, and features of its stalls."""
     problems = batch.problems
     scratch, passes = scratch_for(problems.ops), np.minimum(problems.passes, TRACED_PASSES)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
+from pocsnet.model.formats import check_format
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "pocsnet.checkpoint"
@@ -66,13 +67,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: cannot read the checkpoint: {error}") from error
-    if FORMAT_KEY not in metadata:
-        raise InputError(f"{path}: not a checkpoint of `pocsnet train`")
-    if metadata[FORMAT_KEY] != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path}: checkpoint format {metadata[FORMAT_KEY]}, but this pocsnet reads format "
-            f"{FORMAT_VERSION}; upgrade pocsnet"
-        )
+    check_format(path, "checkpoint", metadata, FORMAT_VERSION)
     return Checkpoint(tensors, json.loads(metadata["settings"]), json.loads(metadata["progress"]))
 
 

@@ -1,6 +1,6 @@
 """Records as scheduling problems, for the models that see timing features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from pocsnet.search.problems import Problems, input_orders, problems_of
 from pocsnet.search.standing import Standing
 from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
-from pocsnet.training.examples import Block, Examples, block_of, padded_targets
+from pocsnet.training.examples import Block, Examples, block_of, padded_targets, target_of
 from pocsnet.training.recipe import Mode
 
 # How often a block without a teacher is posed under each memory rule.
@@ -39,19 +39,23 @@ def has_teacher(record: Record) -> bool:
     return record.label is not None and record.label.teacher != "compiler"
 
 
-def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterator[tuple[str, list[Record]]]:
+def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterable[tuple[str, list[Record]]]:
     """A labelled block goes to its label's CPU, any other to each of `cpus` that can run it."""
-    offered = {name: load_cpu(name).isa for name in cpus or shipped_names()}
+    offered = {name: load_cpu(name) for name in cpus or shipped_names()}
+    files = {cpu.name: name for name, cpu in offered.items()}  # a label holds no path
     groups: dict[str, list[Record]] = {}
     for record in records:
-        named = record.label.cpu if record.label and has_teacher(record) else ""
-        for name in [named] if named else [cpu for cpu in offered if offered[cpu] == record.isa]:
+        if record.label and record.label.cpu and has_teacher(record):
+            names = [files.get(record.label.cpu, record.label.cpu)]
+        else:
+            names = [name for name, cpu in offered.items() if cpu.isa == record.isa]
+        for name in names:
             groups.setdefault(name, []).append(record)
-    if records and not groups:
-        raise InputError(
-            f"no block is for {', '.join(offered)}; the first is {records[0].isa} code"
-        )
-    yield from groups.items()
+    for name, own in groups.items():
+        isa = load_cpu(name).isa
+        if stranger := next((record for record in own if record.isa != isa), None):
+            raise InputError(f"{name} cannot run the {stranger.isa} block {stranger.code.hex()}")
+    return groups.items()
 
 
 def graph_of_block(block: Block, record: Record) -> Graph:
@@ -62,8 +66,8 @@ def graph_of_block(block: Block, record: Record) -> Graph:
 
 def _pose(record: Record, mode: Mode, rng: np.random.Generator) -> tuple[Graph, np.ndarray | None]:
     if record.label and has_teacher(record):
-        memory = Memory(record.label.memory)
-        return graph_of_record(record, memory, with_branch=True), np.array(record.order)
+        graph = graph_of_record(record, Memory(record.label.memory), with_branch=True)
+        return graph, target_of(record, graph)
     if mode == Mode.SUPERVISED:  # as stored, the block would give its own answer away
         block = block_of(record).shuffled(rng)
         return graph_of_block(block, record), block.target

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.asm.graph import Memory
+from pocsnet.asm.graph import Graph, Memory
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.isa.instruction import Instruction, Isa
+from pocsnet.errors import InputError
 from pocsnet.model.code_features import code_inputs
 from pocsnet.model.inputs import Inputs, padded_widths
 from pocsnet.orders.sampling import sample_orders
@@ -15,7 +16,6 @@ from pocsnet.orders.structure import structure
 from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
 
-MOST_JOBS = 256  # the scheduler, too, shows a network no more than this at once
 HIDDEN_BRANCHES = 0.1  # a share of the training blocks, because BHive's blocks come without theirs
 
 
@@ -46,6 +46,20 @@ class Examples(NamedTuple):
     targets: np.ndarray  # [B, n]: the job at each position; the padding stays in place
 
 
+def target_of(record: Record, graph: Graph) -> np.ndarray:
+    """The order to imitate. A label that breaks a dependency could never be learnt."""
+    target = np.array(record.order, np.int64)
+    if record.label:
+        position = [*target.argsort().tolist(), *range(record.length, len(graph.jobs))]
+        for before, after, reason in graph.edges:
+            if position[before] > position[after]:
+                raise InputError(
+                    f"block {record.code.hex()}: its label puts instruction {after} before "
+                    f"{before} ({reason})"
+                )
+    return target
+
+
 def block_of(record: Record) -> Block:
     """Decode a record. Its label names the memory rule; without one the rule is `plain`."""
     isa = get_isa(record.isa)
@@ -56,7 +70,7 @@ def block_of(record: Record) -> Block:
     for before, after, _ in graph.edges:
         precedes[before, after] = True
     closure, branch = structure(precedes).closure, next(iter(isa.decode(record.branch)), None)
-    return Block(isa, memory, instructions, closure, np.array(record.order), branch)
+    return Block(isa, memory, instructions, closure, target_of(record, graph), branch)
 
 
 def padded_targets(targets: Sequence[np.ndarray], width: int) -> np.ndarray:

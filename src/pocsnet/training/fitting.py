@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,9 +22,9 @@ from pocsnet.errors import InputError
 from pocsnet.layers import ProjectionError
 from pocsnet.model.inference import RUN_MODEL
 from pocsnet.model.kinds import Features
+from pocsnet.ordering import WINDOW
 from pocsnet.training.checkpoints import read_checkpoint, resume, save_checkpoint
 from pocsnet.training.data.records import Record, Split
-from pocsnet.training.examples import MOST_JOBS
 from pocsnet.training.export import export
 from pocsnet.training.network import Network
 from pocsnet.training.objectives import Lessons
@@ -66,10 +66,10 @@ def train(
     If the folder holds a checkpoint of the same run, training continues from it. A run that is
     limited by steps alone then ends, on a CPU, with exactly the weights of an unbroken one.
     """
-    usable = [record for record in records if 1 < record.length <= MOST_JOBS]
+    usable = [record for record in records if 1 < record.length <= WINDOW]
     learnt = [record for record in usable if record.split == Split.TRAIN]
     if not learnt:
-        raise InputError(f"no block of 2 to {MOST_JOBS} instructions is in the training split")
+        raise InputError(f"no block of 2 to {WINDOW} instructions is in the training split")
     if architecture.features == Features.CODE:
         architecture = replace(architecture, isa=_only_isa(usable, recipe))
     held_out = [record for record in usable if record.split == Split.VALIDATION]
@@ -87,6 +87,10 @@ def train(
             )
             for part in (learnt, held_out[::stride])
         )
+        if architecture.features == Features.TIMING and not lessons.drills:
+            raise InputError(
+                f"no block is for {', '.join(recipe.cpus)}; the first is {learnt[0].isa} code"
+            )
         if not lessons.shelves:
             raise InputError("every training block is already as fast as it can be")
         try:
@@ -157,7 +161,7 @@ class _Run:
         if setup.start_from:
             self._take_weights(setup.start_from / CHECKPOINT)
         parameters = list(self.network.parameters())
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.dim() > 1]},
             {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
         ]
@@ -196,17 +200,18 @@ class _Run:
         )
         watched, saved_at = [], self.seconds
         while (before := self.done) < 1:
-            watched.append(self._take_step(model, lessons))
-            figures = {}
+            figure, figures = self._take_step(model, lessons), {}
+            if not log:
+                continue
+            watched.append(figure)
             reporting = math.floor(self.done * REPORTS) > math.floor(before * REPORTS)
-            if log and (reporting or self.seconds - saved_at > CHECKPOINT_SECONDS):
+            if reporting or self.seconds - saved_at > CHECKPOINT_SECONDS:
                 if not all(parameter.isfinite().all() for parameter in network.parameters()):
                     raise FloatingPointError
                 figures = {"training": float(torch.stack(watched).mean())} | self._validate(tests)
                 self._save(figures, log)
                 watched, saved_at = [], self.seconds
-            if self.leads:
-                on_step(Report(self.step, self.done, figures))
+            on_step(Report(self.step, self.done, figures))
         if log:
             log.close()
 

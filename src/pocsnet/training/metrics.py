@@ -46,4 +46,4 @@ def measure(blocks: Sequence[Block], orders: Sequence[np.ndarray]) -> Metrics:
         broken = violations(order, structure(block.precedes).reduction)
         distance = kendall_tau(order, block.target)
         rows.append((distance == 0, distance, broken, broken == 0, _chance(block.precedes)))
-    return Metrics(len(rows), *np.mean(rows, axis=0).tolist())
+    return Metrics(len(rows), *np.array(rows, float).mean(0).tolist())

@@ -52,7 +52,8 @@ class PaperNet(nn.Module):
             nn.ReLU(),
             nn.Linear(WIDTH, length * length),
         )
-        self.perceptron[-1].weight.data *= 0.1  # an entry that starts clamped gets no gradient
+        # Start with small scores: an entry that is clamped from the outset gets no gradient.
+        self.perceptron.get_parameter("6.weight").data *= 0.1
 
     def forward(self, tokens: Tensor, precedes: Tensor, sweeps: int = SWEEPS) -> Tensor:
         """Return P[block, position, job]."""
@@ -147,7 +148,7 @@ def train_paper(
         if network.layer == Layer.SINKHORN
         else torch.optim.SGD(parameters, RATE, MOMENTUM, nesterov=True, fused=True)
     )
-    settings = {"layer": layer, "seed": seed, "data": zlib.crc32(data[0].numpy())}
+    settings = {"layer": layer, "seed": seed, "data": zlib.crc32(data[0].numpy().tobytes())}
     for epoch in range(resume(checkpoint, network, optimizer, settings).get("epochs", 0), epochs):
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(1 << 62)))

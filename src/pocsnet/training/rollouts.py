@@ -27,10 +27,10 @@ from pocsnet.model.dispatch import (
     place,
     reset,
     weigh,
+    whole,
 )
 from pocsnet.search.cost import list_operations
 from pocsnet.search.problems import Problems
-from pocsnet.training.examples import MOST_JOBS
 
 SAMPLES = 8
 LEAST_SPREAD = 0.5  # cycles; keeps a block whose samples barely differ from counting in full
@@ -59,7 +59,7 @@ class Bench(NamedTuple):
 
 
 def new_bench(problems: Problems) -> Bench:
-    width = 2 * MOST_JOBS
+    width = int(problems.sizes.max())
     return Bench(
         new_walk(problems, width),
         scratch_for(problems.ops),
@@ -112,7 +112,7 @@ def _walk(
     gradient: np.ndarray,
 ) -> float:
     """Dispatch one block. Fill the gradient of the order's log-likelihood, and return that."""
-    start, stop = np.int64(problems.block_start[block]), np.int64(problems.block_start[block + 1])
+    start, stop = whole(problems.block_start[block]), whole(problems.block_start[block + 1])
     expected, habits, likelihood = policy.expected[row], policy.habits[row], 0.0
     for job in range(stop - start):
         for column in range(SIGNALS + 1):
@@ -121,7 +121,7 @@ def _walk(
         reset(problems, start, stop, walk)
     end = begin(problems, start, stop, expected, walk)
     for position in range(stop - start):
-        count, chosen = min(end - position, CANDIDATES), np.int64(0)
+        count, chosen = min(end - position, CANDIDATES), whole(0)
         if count > 1:
             chosen = weigh(problems, jobs, start, expected, habits, position, count, walk)
             _to_probabilities(walk.claims, count, chosen)
@@ -147,11 +147,11 @@ def imitate(
 ) -> None:
     """The gradient that makes `policy.orders` likelier, for `blocks[k]` in row `rows[k]`."""
     for index in range(len(blocks)):
-        block, row, walk = np.int64(blocks[index]), np.int64(rows[index]), bench.walk
+        block, row, walk = whole(blocks[index]), whole(rows[index]), bench.walk
         if problems.is_loop[block]:
-            _walk(problems, jobs, block, policy, row, np.int64(GREEDY), walk, policy.gradient[row])
+            _walk(problems, jobs, block, policy, row, whole(GREEDY), walk, policy.gradient[row])
         policy.measure[row] = -_walk(
-            problems, jobs, block, policy, row, np.int64(FORCED), walk, policy.gradient[row]
+            problems, jobs, block, policy, row, whole(FORCED), walk, policy.gradient[row]
         )
 
 
@@ -169,15 +169,15 @@ def reinforce(
     np.random.seed(seed)
     walk, costs, gradients = bench.walk, bench.costs, bench.gradients
     for index in range(len(blocks)):
-        block, row = np.int64(blocks[index]), np.int64(rows[index])
+        block, row = whole(blocks[index]), whole(rows[index])
         start = problems.block_start[block]
         length, passes = problems.block_start[block + 1] - start, 1
         if problems.is_loop[block]:
-            _walk(problems, jobs, block, policy, row, np.int64(GREEDY), walk, gradients[0])
+            _walk(problems, jobs, block, policy, row, whole(GREEDY), walk, gradients[0])
             passes = LOOP_PASSES
         mean = square = 0.0
         for sample in range(SAMPLES):
-            _walk(problems, jobs, block, policy, row, np.int64(SAMPLED), walk, gradients[sample])
+            _walk(problems, jobs, block, policy, row, whole(SAMPLED), walk, gradients[sample])
             count = list_operations(problems.job_start, start, walk.queue[:length], bench.sequence)
             cost = cycles(problems.ops, bench.sequence[:count], passes, bench.scratch) / passes
             costs[sample], mean, square = cost, mean + cost / SAMPLES, square + cost**2 / SAMPLES
