@@ -129,6 +129,11 @@ def test_awkward_rows_get_the_right_value_and_least_norm_gradients(spoil):
     assert_agrees(epocs, {"x": x + 2 * A[:, 0], "A": A, "b": b})
 
 
+def test_a_far_point_does_not_make_a_nearby_row_bind():
+    operands = {"x": torch.tensor([[1e7]]), "A": torch.ones(2, 1), "b": torch.tensor([1, 1 + 6e-6])}
+    assert_agrees(epocs, operands)
+
+
 def test_an_equality_as_two_rows_that_differ_by_rounding_is_still_an_equality():
     x, A, _, inside = random_polytope(4, 2, 9)
     b = (A @ inside[..., None])[..., 0]

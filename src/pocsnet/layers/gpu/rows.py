@@ -220,7 +220,7 @@ def finish(
         residual = _check(A, memo, None, m, d, count)[0]
     else:
         x_size, y_size = _apply_multipliers(A, memo, x, m, d, count)
-        residual, error = _check(A, memo, 1e-12 * (x_size + y_size), m, d, count)
+        residual, error = _check(A, memo, 1e-14 * x_size + 1e-12 * y_size, m, d, count)
         # Rows that contradict each other by no more than the caller's rounding count as meeting.
         contradiction = tl.load(outcomes + 2 * sample + 1) != 0
         allowance = 16 * rounding * y_size + tl.where(contradiction, 1e-11, 1e-8) * (
