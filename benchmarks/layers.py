@@ -178,6 +178,9 @@ def sizes() -> None:
         )
         times = [milliseconds(polytope_step(batch, m, d, **mode), 0.1) / batch for mode in modes]
         print(f"{f'{m}x{d}':>10}", *(f"{each:9.3g}" for each in times))
+    simplex = partial(epocs, A_eq=torch.ones(1, 10_000), b_eq=1.0, lower=0.0)
+    each = milliseconds(step_of(simplex, *torch.randn(2, 8, 10_000)), 0.1) / 8
+    print(f"simplex, d = 10,000: {each:.3g} ms a sample")
     for scale in (1, 1000):
         step = order_step(1, 128, scale)
         tracemalloc.start()

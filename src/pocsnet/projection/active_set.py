@@ -18,12 +18,14 @@ from pocsnet.projection.basis import (
     express,
     new_basis,
     orthogonalise,
+    polish,
     release_bound,
     release_row,
 )
 from pocsnet.projection.linear import add_scaled, assign, dot, set_all
 from pocsnet.projection.rows import Polytope, add_row, clamp, row_dot, screen, select, violation
 from pocsnet.projection.status import Status
+from pocsnet.projection.warm_start import adopt, guess_multipliers
 
 # Both are relative to the size of the point.
 VIOLATED = 1e-14
@@ -32,7 +34,10 @@ OWN_NOISE = 1e-14  # how far this solver's rounding may move a unit normal
 MAX_GAIN = 30.0  # the most by which a combination of rows is taken to magnify the data's rounding
 # What a row's entry in the memo means. A bound's entry is its side.
 SLACK, TOUCHING, BINDING = 0, 1, 2
-_EXCUSED = -1  # an outcome of `_take_in` besides the statuses
+_EXCUSED, _IMPATIENT = -1, -2  # outcomes of `_take_in` besides the statuses
+# A warm start costs about as much as this many changes of a bound, plus two for each row.
+PATIENCE = 8
+WARM_SIZE = 64  # with fewer coordinates it never pays
 
 
 class Solver(NamedTuple):
@@ -43,6 +48,7 @@ class Solver(NamedTuple):
     distances: np.ndarray  # [constraint]: how far outside, when last measured
     normal: np.ndarray
     widened: np.ndarray  # room for b, lower and upper
+    patience: np.ndarray  # [1]: how many more bounds may change before a warm start
     noise: float  # how far rounding of the caller's data may have moved a unit normal
 
 
@@ -101,6 +107,8 @@ def _take_in(
     basis, normal, column = solver.basis, solver.normal, which - len(solver.scales)
     multiplier = 0.0
     while True:
+        if solver.patience[0] < 0:
+            return _IMPATIENT
         set_all(normal, 0.0)
         if column < 0:
             add_row(normal, factor, polytope, which)
@@ -130,6 +138,7 @@ def _take_in(
             break
         if released < 0:
             release_bound(basis, ~released, polytope)
+            solver.patience[0] -= 1
         else:
             assign(solver.row_multipliers[released:], solver.row_multipliers[released + 1 :])
             release_row(basis, released)
@@ -139,23 +148,8 @@ def _take_in(
     else:
         solver.bound_multipliers[column] = multiplier
         bind_bound(basis, column, factor, normal, square)
+        solver.patience[0] -= 1
     return Status.OK.value
-
-
-@fused
-def _polish(polytope: Polytope, basis: Basis, y: np.ndarray) -> None:
-    """Put y back on the binding constraints, so that its rounding is relative to y and not to x."""
-    for column in range(len(polytope.lower)):
-        if basis.side[column]:
-            y[column] = polytope.upper[column] if basis.side[column] > 0 else polytope.lower[column]
-    count, shift = basis.counts[0], basis.along_rows
-    for j in range(count):
-        excess = (row_dot(polytope, basis.rows[j], y) - polytope.b[basis.rows[j]]) * basis.factors[
-            j
-        ]
-        shift[j] = (excess - dot(basis.triangle[j, :j], shift)) / basis.triangle[j, j]
-    for i in range(count):
-        add_scaled(y, -shift[i], basis.vectors[i])
 
 
 @fused
@@ -182,7 +176,7 @@ def _round(polytope: Polytope, solver: Solver, size: float, y: np.ndarray) -> tu
                 distances[which] = distance
                 if distance >= threshold:
                     outcome = _take_in(polytope, solver, which, distance, factor, size, y)
-                    if outcome > 0:
+                    if outcome > 0 or outcome == _IMPATIENT:
                         return outcome, taken
                     distances[which] = 0.0
                     taken += outcome != _EXCUSED
@@ -195,10 +189,23 @@ def _start(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> 
     assign(y, x)
     clamp(polytope, y)
     basis.counts[0] = basis.counts[1] = 0
+    solver.patience[0] = PATIENCE + 2 * len(solver.scales) if len(x) >= WARM_SIZE else np.inf
     for column in range(len(x)):
         basis.side[column] = np.sign(x[column] - y[column])
         solver.bound_multipliers[column] = abs(x[column] - y[column])
         basis.counts[1] += x[column] != y[column]
+
+
+@kernel
+def _start_warm(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> None:
+    basis = solver.basis
+    guess = guess_multipliers(polytope, solver.scales, x, basis.side, y)
+    if adopt(polytope, solver.scales, x, guess, basis, solver.normal, y):
+        assign(solver.row_multipliers, basis.along_rows[: basis.counts[0]])
+        assign(solver.bound_multipliers, basis.along_bounds)
+    else:
+        _start(polytope, solver, x, y)
+    solver.patience[0] = np.inf
 
 
 @fused
@@ -227,8 +234,7 @@ def _size(x: np.ndarray, y: np.ndarray) -> float:
 def _solve(
     polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, memo: np.ndarray
 ) -> tuple[int, int]:
-    """Return (status, constraints taken in)."""
-    _start(polytope, solver, x, y)
+    """Go on from y. Return (status, constraints taken in)."""
     steps = 0
     while steps <= 100 * len(solver.distances):
         size = _size(x, y)
@@ -237,7 +243,7 @@ def _solve(
         if status or taken == 0:
             _record(polytope, solver, size, y, memo)
             return status, steps
-        _polish(polytope, solver.basis, y)
+        polish(polytope, solver.basis, y)
     return Status.UNCONVERGED.value, steps
 
 
@@ -266,14 +272,19 @@ def _solve_within_rounding(
     """Rounding can empty a polytope that has no interior. So a failure gets another try, with a
     margin of rounding size for the point reached; the margin shrinks again if that point does."""
     attempt, margin, steps = polytope, 0.0, 0
+    _start(attempt, solver, x, y)
     while True:
         status, taken = _solve(attempt, solver, x, y, memo)
         steps += taken
+        if status == _IMPATIENT:
+            _start_warm(attempt, solver, x, y)
+            continue
         fitting = 2 * solver.noise * _size(x, y)
         if not (margin == 0 < fitting if status else margin > 4 * fitting):
             clamp(polytope, y)
             return status, steps
         attempt, margin = _widen(polytope, solver, fitting), fitting
+        _start(attempt, solver, x, y)
 
 
 @kernel
@@ -295,6 +306,7 @@ def forward(
         np.empty(rows + batch.lower.shape[1]),
         np.empty(size),
         np.empty(rows + 2 * size),
+        np.empty(1),
         data_noise(rounding),
     )
     for index in range(len(x)):

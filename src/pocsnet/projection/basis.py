@@ -154,3 +154,18 @@ def release_bound(basis: Basis, column: int, polytope: Polytope) -> None:
         _rotate(basis, i, spare, basis.triangle[i, i], basis.triangle[i, spare])
     basis.side[column] = 0.0
     basis.counts[1] -= 1
+
+
+@fused
+def polish(polytope: Polytope, basis: Basis, y: np.ndarray) -> None:
+    """Put y back on the binding constraints, so that its rounding is relative to y and not to x."""
+    for column in range(len(polytope.lower)):
+        if basis.side[column]:
+            y[column] = polytope.upper[column] if basis.side[column] > 0 else polytope.lower[column]
+    count, shift = basis.counts[0], basis.along_rows
+    for j in range(count):
+        row = basis.rows[j]
+        excess = (row_dot(polytope, row, y) - polytope.b[row]) * basis.factors[j]
+        shift[j] = (excess - dot(basis.triangle[j, :j], shift)) / basis.triangle[j, j]
+    for i in range(count):
+        add_scaled(y, -shift[i], basis.vectors[i])

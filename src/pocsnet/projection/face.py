@@ -78,31 +78,43 @@ def _coefficients(basis: Basis, polytope: Polytope, vector: np.ndarray, out: np.
 
 
 @kernel
+def _solve_gram(factor: np.ndarray, vectors: np.ndarray) -> None:
+    """Multiply each of `vectors` by the inverse of I + F F', where F is `factor`."""
+    size, start = len(factor), np.int64(0)
+    gram = zeros(size, size)
+    for row in range(size):
+        for other in range(row, size):
+            gram[row, other] = dot(factor[row], factor[other]) + (other == row)
+    eliminate(gram, start, size, size, 1.0)
+    for vector in vectors:
+        reduce(gram, vector, start, size, size)
+        substitute(gram, vector, start, size, size)
+
+
+@kernel
 def _share(
     basis: Basis, polytope: Polytope, redundant: np.ndarray, normal: np.ndarray, both: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Spread the two rows of coefficients in `both` over the redundant rows too, at least norm.
 
-    If those rows are C times the basis, their shares u of coefficients v solve (I + C C') u = C v.
-    Return the shares, and the scales of the rows.
+    If those rows are C times the basis, their shares of coefficients v are (I + C C')^-1 C v, or
+    C (I + C'C)^-1 v, which is cheaper at the tip of a cone. Return them, and the rows' scales.
     """
-    count, start = len(redundant), np.int64(0)
-    width = basis.counts[0] + (len(normal) if basis.counts[1] else 0)
-    expansion, gram = np.empty((count, width)), zeros(count, count)
-    shares, scales = np.empty((2, count)), np.empty(count)
+    count, width = len(redundant), basis.counts[0] + (len(normal) if basis.counts[1] else 0)
+    expansion, shares, scales = np.empty((count, width)), np.empty((2, count)), np.empty(count)
     for extra in range(count):
         scales[extra] = _load_normal(polytope, redundant[extra], normal)
         _coefficients(basis, polytope, normal, expansion[extra])
-        for other in range(extra + 1):
-            gram[other, extra] = dot(expansion[other], expansion[extra]) + (other == extra)
-    eliminate(gram, start, count, count, 1.0)
+    if count > width:
+        _solve_gram(expansion.T.copy(), both)
     for kind in range(2):
         for extra in range(count):
             shares[kind, extra] = dot(expansion[extra], both[kind])
-        reduce(gram, shares[kind], start, count, count)
-        substitute(gram, shares[kind], start, count, count)
-        for extra in range(count):
-            add_scaled(both[kind], -shares[kind, extra], expansion[extra])
+    if count <= width:
+        _solve_gram(expansion, shares)
+        for kind in range(2):
+            for extra in range(count):
+                add_scaled(both[kind], -shares[kind, extra], expansion[extra])
     return shares, scales
 
 
