@@ -1,3 +1,4 @@
+import copy
 import math
 from functools import partial
 
@@ -42,6 +43,37 @@ def test_equalities_and_bounds_act_as_rows(m, equalities, d):
     expected = torch.stack(list(map(nearest_point, x, rows, limits)))
     assert_close(constrained(*problem), expected, atol=1e-9, rtol=0)
     assert_close(epocs(x, rows, limits), expected, atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e6])
+@pytest.mark.parametrize(("m", "equalities"), [(0, 1), (6, 2), (30, 0)])
+def test_many_bounds_give_the_point_and_gradient_that_rows_do(m, equalities, scale):
+    x, A, b, A_eq, b_eq, lower, upper = every_kind(10, m, equalities, 100)
+    A, A_eq, eye = A.abs(), A_eq.abs().repeat(1, 2, 1), torch.eye(100).expand(10, -1, -1)
+    x, b, b_eq = scale * (x + 2), b.abs(), A_eq.sum(-1) / 20
+    rows, limits = torch.cat([A, eye, -eye], 1), torch.cat([b, upper, -lower], 1)
+    assert_close(
+        value_and_gradients(lambda x: constrained(x, A, b, A_eq, b_eq, lower, upper), x),
+        value_and_gradients(lambda x: epocs(x, rows, limits, A_eq=A_eq, b_eq=b_eq), x),
+    )
+
+
+def test_a_large_simplex_takes_few_steps():
+    x = normal(4, 5000)
+    y, info = epocs(x, A_eq=torch.ones(1, 5000), b_eq=1.0, lower=0.0, return_info=True)
+    levels = (x.sort(descending=True).values.cumsum(1) - 1) / torch.arange(1, 5001)
+    assert_close(y, (x - levels.amax(1, keepdim=True)).relu())
+    assert info.iterations.max() < 30
+
+
+@pytest.mark.parametrize("m", [5, 200])
+def test_rows_that_meet_in_one_point_share_at_least_norm(m):
+    A = torch.nn.functional.normalize(normal(m, 3), dim=1)
+    A[:4] = torch.nn.functional.normalize(torch.cat([torch.eye(3), -torch.ones(1, 3)]), dim=1)
+    b = torch.zeros(m, dtype=torch.float64, requires_grad=True)
+    weights = normal(3)
+    epocs(normal(3), A, b).backward(weights)
+    assert_close(b.grad, weights @ torch.linalg.pinv(A))
 
 
 def test_degenerate_integer_polytopes_are_solved_or_proved_empty():
@@ -230,6 +262,28 @@ def test_sparse_rows_are_never_made_dense():
     assert_close(epocs(x, A, 0.0, iterations=1), x.clamp(max=0))
 
 
+def test_a_batch_of_csr_matrices_gets_gradients():
+    x, A, b = random_polytope(4, 3, 5)
+    found = value_and_gradients(epocs, x.float(), A.float().to_sparse_csr(), b)
+    expected = value_and_gradients(epocs, x.float(), A.float(), b)
+    assert_close([each.to_dense() for each in found], expected)
+
+
+def test_arrays_bring_their_precision_as_tensors_do():
+    A_eq = (normal(6, 2) @ normal(2, 5)).float()
+    x, b_eq = normal(5), A_eq @ torch.randn(5)
+    expected = epocs(x, A_eq=A_eq, b_eq=b_eq)
+    assert_close(epocs(x, A_eq=A_eq.numpy(), b_eq=b_eq.numpy()), expected)
+
+
+@pytest.mark.parametrize("form", [torch.Tensor.numpy, torch.Tensor.to_sparse_csr])
+def test_module_saves_and_copies_constraints_of_any_form(form):
+    x, A, b = random_polytope(2, 3, 5)
+    layer = copy.deepcopy(EPOCS(form(A[0]), b[0].tolist()))
+    layer.load_state_dict(EPOCS(form(A[1]), b[1].tolist()).state_dict())
+    assert_close(layer(x), epocs(x, A[1], b[1]))
+
+
 def test_module_learns_its_parameters_and_accepts_overrides():
     x, A, b = random_polytope(4, 3, 5)
     layer = EPOCS(A[0], torch.nn.Parameter(b[0]), lower=-3.0)
@@ -246,6 +300,8 @@ def test_module_learns_its_parameters_and_accepts_overrides():
         ({"b": torch.ones(2)}, r"b must have shape \(..., 3\)"),
         ({"b": torch.ones(5, 3)}, "do not broadcast"),
         ({"x": torch.ones(2, 4).long()}, "floating-point"),
+        ({"A": torch.ones(3, 4) * 1j}, "A must be real"),
+        ({"upper": "one"}, "upper cannot be made a tensor"),
         ({"iterations": 0}, "positive integer"),
         ({"lower": 1.0, "upper": 0.0}, "infeasible"),
     ],

@@ -56,6 +56,20 @@ def test_forbidden_positions_that_cannot_be_avoided_are_infeasible(ordered):
     assert order[1].tolist() == [-1] * 4
 
 
+@pytest.mark.parametrize("n", [8, 12])
+def test_a_narrow_beam_fails_only_where_every_valid_order_is_forbidden(n):
+    scores = normal(200, n, n).masked_fill(torch.rand(200, n, n) < 0.55, -math.inf)
+    precedes = random_order(200, n, density=0.15)
+    order, info = match(scores, precedes, beam=1, return_info=True)
+    assert torch.equal(info.status, match(scores, precedes, return_info=True)[1].status)
+    found = info.status == Status.OK
+    assert 20 < found.sum() < 180
+    assert not info.exact[~found].any()
+    assert scores[found].gather(2, order[found, :, None]).isfinite().all()
+    position = order[found].argsort()
+    assert not (precedes[found] & (position[:, :, None] > position[:, None])).any()
+
+
 def test_a_cycle_is_named():
     with pytest.raises(ProjectionError, match="0 -> 1 -> 0"):
         match(torch.eye(2), ~torch.eye(2, dtype=torch.bool))

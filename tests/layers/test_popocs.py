@@ -269,6 +269,28 @@ def test_gumbel_noise_is_seeded_and_has_the_gumbel_distribution():
     assert (draw()[:, 0, 0] - draw()[:, 0, 1]).var() == pytest.approx(math.pi**2 / 6, rel=0.1)
 
 
+def test_samples_that_share_scores_draw_their_own_noise():
+    plans = popocs(normal(4, 4), torch.zeros(2, 4, 4, dtype=torch.bool), gumbel=1.0)
+    assert (plans[0] - plans[1]).abs().max() > 0.01
+
+
+def test_a_mask_of_the_lowest_number_leaves_the_temperature_its_gradient():
+    scores, mask = normal(4, 4), torch.eye(4, dtype=torch.bool)
+
+    def masked(fill):
+        def layer(temperature):
+            return sinkhorn(scores.masked_fill(mask, fill), temperature=temperature)
+
+        return value_and_gradients(layer, torch.tensor(0.5))
+
+    assert_close(masked(torch.finfo(scores.dtype).min), masked(-math.inf))
+
+
+def test_an_order_may_be_sparse():
+    scores, precedes = normal(5, 5), random_order(5, density=0.6)
+    assert torch.equal(popocs(scores, precedes.to_sparse()), popocs(scores, precedes))
+
+
 def test_module_adds_noise_only_while_training():
     scores, precedes = normal(3, 5, 5), random_order(5)
     module = POPOCS(precedes, gumbel=1.0, iterations=3)
@@ -283,6 +305,9 @@ def test_module_adds_noise_only_while_training():
         ({"precedes": torch.zeros(4, 4)}, r"precedes must have shape \(..., 3, 3\)"),
         ({"geometry": "KL"}, "geometry"),
         ({"temperature": 0}, "temperature"),
+        ({"temperature": None}, "temperature"),
+        ({"scores": torch.ones(2, 3, 3), "temperature": torch.ones(4)}, "do not broadcast"),
+        ({"gumbel": -1.0}, "gumbel"),
         ({"lengths": torch.tensor(2.5)}, "integers"),
     ],
 )

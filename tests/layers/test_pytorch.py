@@ -125,6 +125,17 @@ def test_half_types_are_computed_more_precisely(case, dtype):
         assert_close(layer(*halves), single)
 
 
+def test_the_default_device_does_not_matter():
+    (x, A, b), scores = random_polytope(2, 3, 5), normal(2, 4, 4)
+
+    def both():
+        return epocs(x, A.to_sparse(), b, lower=-9.0), popocs(scores, None, lengths=[4, 2])
+
+    with torch.device("meta"):
+        found = both()
+    assert_close(found, both())
+
+
 def test_threads_change_nothing(case, request):
     layer, inputs = case
     alone = value_and_gradients(layer, *inputs)

@@ -14,12 +14,14 @@ from pocsnet.layers.failures import Info
 KERNEL_DEVICES = ("cpu", "cuda", "meta")
 
 
+def positive_integer(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise InputError(f"{name} must be a positive integer, not {value!r}")
+    return int(value)
+
+
 def sweep_count(iterations: int | None) -> int:
-    if iterations is None:
-        return CONVERGE
-    if not isinstance(iterations, numbers.Integral) or iterations < 1:
-        raise InputError(f"iterations must be None or a positive integer, not {iterations!r}")
-    return int(iterations)
+    return CONVERGE if iterations is None else positive_integer("iterations", iterations)
 
 
 def check_floating(name: str, tensor: Any) -> None:
@@ -34,10 +36,27 @@ def check_last_dimensions(name: str, tensor: Tensor, *sizes: int) -> None:
         raise InputError(f"{name} must have shape (..., {wanted}), not {tuple(tensor.shape)}")
 
 
-def convert(value: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
-    if not isinstance(value, Tensor):
-        return torch.as_tensor(value, dtype=dtype, device=device)
+def convert(value: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     return value if value.dtype == dtype and value.device == device else value.to(device, dtype)
+
+
+def real_tensor(
+    name: str, value: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A tensor as it is; a number, list or array as a tensor with `device` and `dtype`."""
+    if not isinstance(value, Tensor):
+        try:
+            return torch.as_tensor(value, dtype=dtype, device=device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{name} cannot be made a tensor: {error}") from error
+    if value.is_complex():
+        raise InputError(f"{name} must be real, not {value.dtype}")
+    return value
+
+
+def dense_operand(name: str, value: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
+    tensor = real_tensor(name, value, device, dtype)
+    return convert(tensor if tensor.layout == torch.strided else tensor.to_dense(), device, dtype)
 
 
 def at_least_single(dtype: torch.dtype) -> torch.dtype:
@@ -77,10 +96,10 @@ def order_operands(
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise InputError(f"{name} must have shape (..., n, n), not {tuple(matrix.shape)}")
     if precedes is not None:
-        precedes = convert(precedes, device, torch.bool)
+        precedes = dense_operand("precedes", precedes, device, torch.bool)
         check_last_dimensions("precedes", precedes, *matrix.shape[-2:])
     if lengths is not None:
-        lengths = torch.as_tensor(lengths)
+        lengths = real_tensor("lengths", lengths, device)
         if lengths.dtype == torch.bool or (lengths.is_floating_point() and lengths.numel()):
             raise InputError(f"lengths must be integers, not {lengths.dtype}")
         lengths = convert(lengths, device, torch.int64)

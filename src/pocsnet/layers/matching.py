@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pocsnet.errors import InputError
 from pocsnet.jit import kernel
 from pocsnet.layers import cpu
-from pocsnet.layers.arguments import order_operands
+from pocsnet.layers.arguments import order_operands, positive_integer, real_tensor
 from pocsnet.layers.backend import CONVERGE, OrderSettings
 from pocsnet.layers.batching import batch_shape, mapped_first, unflatten
 from pocsnet.layers.failures import raise_for_failure
@@ -54,6 +53,9 @@ def _decode_small(
         if ordered[index] and n <= FEW_JOBS:
             scores, order = batch.scores[index], orders[index]
             outcome[index, _EXACT] = decode(scores, structure.reduction, n, beam, order)
+            for position in range(n):
+                if scores[position, order[position]] == -np.inf:
+                    pending[index] = n
         else:
             pending[index] = n
     return pending, ordered
@@ -70,14 +72,10 @@ def _match_batch(batch: Batch, beam: int, orders: np.ndarray, outcome: np.ndarra
         else:
             order = best_assignment(scores)
         if order is None:
-            outcome[index, _STATUS] = Status.INFEASIBLE
+            proved = outcome[index, _EXACT]
+            outcome[index, _STATUS] = Status.INFEASIBLE if proved else Status.UNCONVERGED
         else:
             orders[index, :n] = order
-    chosen = np.take_along_axis(batch.scores, orders[..., None], axis=2)[..., 0]
-    real = np.arange(orders.shape[1]) < batch.lengths[:, None]
-    blocked = (np.isneginf(chosen) & real).any(axis=1) & (outcome[:, _STATUS] == Status.OK)
-    proved = outcome[blocked, _EXACT]
-    outcome[blocked, _STATUS] = np.where(proved, Status.INFEASIBLE, Status.UNCONVERGED)
 
 
 @torch.library.custom_op("pocsnet::match", mutates_args=())
@@ -97,7 +95,8 @@ def _match(
     map_slices(solve, samples, 0 if precedes is None else 50 * n**3)
     if check:
         raise_for_failure(torch.from_numpy(outcome[:, _STATUS]), flat, batch)
-    orders[outcome[:, _STATUS] != 0] = -1
+    failed = outcome[:, _STATUS] != 0
+    orders[failed], outcome[failed, _EXACT] = -1, False
     order, info = (unflatten(torch.from_numpy(each), batch) for each in (orders, outcome))
     return order.to(P.device), info.to(P.device)
 
@@ -135,9 +134,7 @@ def match(
         lengths: [...] jobs in each sample. Padding stays in place.
         return_info: return (order, MatchInfo), with -1 for a failed sample, and raise nothing.
     """
-    P = torch.as_tensor(P).detach()
-    if beam < 1:
-        raise InputError(f"beam must be at least 1, not {beam}")
+    P, beam = real_tensor("P", P, dtype=torch.float64).detach(), positive_integer("beam", beam)
     operands = order_operands("P", P, precedes, lengths, P.device)
     order, outcome = _match(P, *operands, beam, not return_info)
     return (

@@ -2,10 +2,13 @@
 
 from typing import Any, Literal
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from pocsnet.layers.orders import popocs
 from pocsnet.layers.polytopes import epocs
+from pocsnet.layers.sparse import as_coo
 
 
 class EPOCS(nn.Module):
@@ -85,7 +88,10 @@ class POPOCS(nn.Module):
 
 
 def _hold(module: nn.Module, name: str, value: Any) -> None:
+    if isinstance(value, (list, tuple, np.ndarray)):
+        value = torch.as_tensor(np.array(value))
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-        module.register_buffer(name, value)
+        # PyTorch cannot deep-copy the compressed sparse layouts.
+        module.register_buffer(name, value if value.layout == torch.strided else as_coo(value))
     else:
         setattr(module, name, value)

@@ -1,6 +1,7 @@
 """POPOCS: project scores onto the doubly stochastic matrices that respect a partial order."""
 
 import math
+import numbers
 from typing import Any, Literal
 
 import torch
@@ -10,30 +11,38 @@ from pocsnet.errors import InputError
 from pocsnet.layers import fallback
 from pocsnet.layers.arguments import (
     check_floating,
-    convert,
     deliver,
+    dense_operand,
     order_operands,
     result_dtype,
     sweep_count,
     working_type,
 )
 from pocsnet.layers.backend import OrderSettings
+from pocsnet.layers.batching import batch_shape
 from pocsnet.layers.operators import project_order
 from pocsnet.layers.ops import ORDER
 
 LOG_FLOOR = 1e-7  # the Euclidean projection has true zeros, whose logarithm is taken at this value
 
 
+def _temperature(value: Any, like: Tensor) -> float | Tensor:
+    if not isinstance(value, numbers.Real):
+        return dense_operand("temperature", value, like.device, like.dtype)
+    if not 0 < float(value) < math.inf:
+        raise InputError(f"temperature must be positive and finite, not {value}")
+    return float(value)
+
+
 def _tempered(scores: Tensor, temperature: float | Tensor) -> Tensor:
     if not isinstance(temperature, Tensor):
-        if not 0 < temperature < math.inf:
-            raise InputError(f"temperature must be positive and finite, not {temperature}")
         return scores if temperature == 1 else scores / temperature
     # A bad value becomes NaN, which the kernels report. Forbidden entries and padding stay out of
-    # the division, where they would make the temperature's gradient NaN.
-    temperature = convert(temperature, scores.device, scores.dtype)[..., None, None]
+    # the product, where they would make the temperature's gradient NaN. So would a quotient that
+    # overflows, as for a mask of the type's lowest number.
+    temperature = temperature[..., None, None]
     finite, valid = scores.isfinite(), temperature > 0
-    scaled = scores.masked_fill(~finite, 0) / torch.where(valid, temperature, 1)
+    scaled = scores.masked_fill(~finite, 0) * torch.where(valid, temperature, 1).reciprocal()
     return torch.where(valid, torch.where(finite, scaled, scores), math.nan)
 
 
@@ -82,9 +91,15 @@ def popocs(
     settings = OrderSettings(sweep_count(iterations), kl, bool(windows), bool(log) and kl)
     device, dtype = working_type(scores, settings.iterations)
     precedes, lengths = order_operands("scores", scores, precedes, lengths, device)
-    logits = convert(scores, device, dtype)
-    if gumbel:
-        logits = logits + gumbel * _gumbel_noise(logits, generator)
+    logits = dense_operand("scores", scores, device, dtype)
+    temperature = _temperature(temperature, logits)
+    if not (isinstance(gumbel, (numbers.Real, Tensor)) and 0 <= gumbel < math.inf):
+        raise InputError(f"gumbel must be a finite number that is not negative, not {gumbel!r}")
+    temperatures = temperature if isinstance(temperature, Tensor) else None
+    if gumbel or temperatures is not None:
+        batch = batch_shape((logits, precedes, lengths, temperatures), (*ORDER.ranks, 0))
+    if gumbel:  # samples that share their scores still draw noise of their own
+        logits = logits + gumbel * _gumbel_noise(logits.expand(*batch, -1, -1), generator)
     operands = _tempered(logits, temperature), precedes, lengths
     if fallback.is_needed(ORDER, operands, settings):
         value, info = fallback.order_sweeps(operands, settings, not return_info)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from pocsnet.layers.arguments import (
     check_last_dimensions,
     convert,
     deliver,
+    dense_operand,
+    real_tensor,
     sweep_count,
     working_type,
 )
@@ -28,7 +31,10 @@ def _rows(A: Any, b: Any, suffix: str, point: Tensor) -> list[tuple[Tensor, Tens
         raise InputError(f"A{suffix} and b{suffix} must be given together")
     if A is None:
         return []
-    A, b = convert(A, point.device, point.dtype), convert(b, point.device, point.dtype)
+    A = real_tensor(f"A{suffix}", A, point.device, point.dtype)
+    A = A if A.layout == torch.strided else sparse.as_coo(A)
+    A = convert(A, point.device, point.dtype)
+    b = dense_operand(f"b{suffix}", b, point.device, point.dtype)
     if A.ndim < 2 or A.shape[-1] != point.shape[-1]:
         raise InputError(
             f"A{suffix} must have shape (..., m, {point.shape[-1]}), not {tuple(A.shape)}"
@@ -39,7 +45,7 @@ def _rows(A: Any, b: Any, suffix: str, point: Tensor) -> list[tuple[Tensor, Tens
 
 
 def _bound(name: str, bound: Any, default: float, point: Tensor) -> Tensor:
-    limit = convert(default if bound is None else bound, point.device, point.dtype)
+    limit = dense_operand(name, default if bound is None else bound, point.device, point.dtype)
     if limit.ndim == 0 or limit.shape[-1] == 1:
         return limit.expand(*limit.shape[:-1], point.shape[-1])
     check_last_dimensions(name, limit, point.shape[-1])
@@ -48,11 +54,8 @@ def _bound(name: str, bound: Any, default: float, point: Tensor) -> Tensor:
 
 def _rounding(*data: Any) -> float:
     """Rows that agree to the precision they came in count as one. Half types count as float32."""
-    single = [
-        each.dtype.itemsize < 8
-        for each in data
-        if isinstance(each, Tensor) and each.is_floating_point()
-    ]
+    tensors = [torch.as_tensor(each) for each in data if isinstance(each, (Tensor, np.ndarray))]
+    single = [each.dtype.itemsize < 8 for each in tensors if each.is_floating_point()]
     return torch.finfo(torch.float32 if any(single) else torch.float64).eps
 
 
@@ -105,7 +108,7 @@ def epocs(
     if x.ndim == 0:
         raise InputError("x must have shape (..., d), not ()")
     sweeps = sweep_count(iterations)
-    point = convert(x, *working_type(x, sweeps))
+    point = dense_operand("x", x, *working_type(x, sweeps))
     equalities = _rows(A_eq, b_eq, "_eq", point)
     blocks = _rows(A, b, "", point) + equalities
     blocks = blocks or [(point.new_empty((0, x.shape[-1])), point.new_empty(0))]

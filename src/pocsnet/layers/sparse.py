@@ -8,15 +8,25 @@ from pocsnet.layers.batching import join
 from pocsnet.layers.cpu import Pattern
 
 
+def as_coo(matrix: Tensor) -> Tensor:
+    """PyTorch's own conversion has no gradient for a batch of CSR matrices."""
+    if matrix.layout != torch.sparse_csr or matrix.ndim == 2:
+        return matrix.to_sparse_coo()
+    indices = matrix.detach().to_sparse_coo()._indices()
+    return torch.sparse_coo_tensor(
+        indices, matrix.values().flatten(), matrix.shape, check_invariants=False
+    )
+
+
 def _entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Return (entries[..., k], places[k]): the row-major places that any sample stores."""
     *batch, m, d = matrix.shape
     if matrix.layout == torch.strided or matrix.dense_dim():
-        return matrix.to_dense().flatten(-2), torch.arange(m * d)
-    stored = matrix.to_sparse_coo().coalesce()
+        return matrix.to_dense().flatten(-2), torch.arange(m * d, device="cpu")
+    stored = matrix.coalesce()
     *samples, rows, columns = stored.indices()
     places, slots = torch.unique(rows * d + columns, return_inverse=True)
-    entries = torch.zeros((*batch, len(places)), dtype=matrix.dtype)
+    entries = torch.zeros((*batch, len(places)), dtype=matrix.dtype, device="cpu")
     return entries.index_put((*samples, slots), stored.values()), places
 
 
