@@ -19,9 +19,10 @@ from pocsnet.search.improve import search
 from pocsnet.search.problems import Flags, Longs, Problems, assemble, input_orders, spans, starts_of
 from pocsnet.search.standing import Standing
 
-# By effort, for each round: how far its target may take a job from where it is; 0 for any distance.
+# For each round: how far its target may take a job from where it is; 0 for any distance.
 # Where registers are scarce, a near target spends them only on moves that pay.
-REACHES = ((0,), (0, 16, 6), (0, 16, 6, 0, 24, 10), (0, 16, 6, 0, 24, 10, 4, 0, 16))
+REACHES = (0, 16, 6, 0, 24, 10, 4, 0, 16)
+ROUNDS = (1, 3, 6, 9)  # by effort
 
 
 class Joint(NamedTuple):
@@ -37,8 +38,9 @@ def search_jointly(problems: Problems, values: Values, orders: Ints, options: Op
     best, colours = state.sequence, state.colours
     totals = total_cycles(problems, best - state.firsts)
     target, ideal = state.run(values.is_pinned, problems.sizes > 0)
-    for number, reach in enumerate(REACHES[options.effort]):
-        if not (active := totals > ideal.totals).any():
+    rounds = np.where(problems.is_loop, ROUNDS[state.loop_effort], ROUNDS[options.effort])
+    for number, reach in enumerate(REACHES):
+        if not (active := (totals > ideal.totals) & (number < rounds)).any():
             break
         if number:
             target, _ = state.run(values.is_pinned, active, reach)
@@ -70,6 +72,8 @@ class _Search:
         after = np.repeat(self.sequence, np.diff(problems.pred_start))
         self._edges = np.concatenate([np.stack([problems.preds, after], axis=1), values.edges])
         self._seed = options.seed
+        # Loops are few, and gain most from renaming.
+        self.loop_effort = options.effort and min(options.effort + 1, MAX_EFFORT)
 
     def restart(self) -> None:
         self.sequence, self.colours = input_orders(self.problems) + self.firsts, self.values.unit
@@ -98,10 +102,10 @@ class _Search:
         self._seed += 1
         options = self.options
         solve(standing, options.scheduler, options.effort, options.model, self._seed)
-        if 0 < options.effort < MAX_EFFORT:  # loops are few, and gain most from renaming
+        if self.loop_effort > options.effort:
             bounds = standing.bounds.copy()
             standing.prove(~problems.is_loop)
-            search(standing, options.effort + 1, self._seed)
+            search(standing, self.loop_effort, self._seed)
             standing.bounds = bounds
         return self.sequence[standing.orders + self.firsts], standing
 
