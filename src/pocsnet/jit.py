@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -50,12 +51,14 @@ def fused(function: Function) -> Function:
 
 
 def _compiler(**options: Any) -> Any:
-    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)
 
 
 def _cached(function: Function, **options: Any) -> Function:
     dispatcher = _compiler(**options)(function)
-    dispatcher._cache = _Cache(function)
+    with suppress(RuntimeError):  # no folder is writable, so each run compiles anew
+        dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
@@ -89,7 +92,7 @@ def _stamp(path: Path) -> str:
 
 @cache
 def _read(path: Path) -> tuple[bytes, list[Path]]:
-    source, modules = path.read_bytes(), []
+    source, modules = path.read_bytes(), list[Path]()
     for package, names in re.findall(
         r"^from pocsnet(\S*) import (\([^)]*|.*)", source.decode(), re.M
     ):

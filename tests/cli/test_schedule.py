@@ -39,6 +39,15 @@ def test_scheduling_needs_no_pytorch_and_no_tool_on_the_path(faster):
     assert pocsnet("schedule", "-", *A55, program=program, input=TEXT, env=bare).stdout == faster
     missing = pocsnet("train", "data.parquet", "-o", "model", program=program, status=2)
     assert "pocsnet[train]" in missing.stderr
+    importing = [sys.executable, "-c", code.split("from")[0] + "import pocsnet.layers"]
+    assert "pocsnet[torch]" in subprocess.run(importing, capture_output=True, text=True).stderr
+
+
+def test_a_run_leaves_no_telemetry_behind(faster, tmp_path):
+    kept = {key: value for key, value in os.environ.items() if key not in ("CI", "XDG_CACHE_HOME")}
+    kept.pop("ORT_DISABLE_TELEMETRY", None)
+    pocsnet("schedule", EXAMPLE, *A55, env=kept | {"HOME": str(tmp_path)})
+    assert list(tmp_path.rglob("*")) == []
 
 
 def test_a_folder_is_mirrored_whatever_the_number_of_jobs(faster, tmp_path):

@@ -39,7 +39,7 @@ def announce_compilation() -> None:
         def on_start(self, _: object) -> None:
             if not self.is_given:
                 self.is_given = True
-                tell("pocsnet: compiling its kernels; this happens once")
+                tell("pocsnet: compiling its kernels, which later runs load from a cache")
 
         def on_end(self, _: object) -> None:
             pass

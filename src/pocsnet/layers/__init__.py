@@ -1,5 +1,11 @@
 """Differentiable projection layers for PyTorch."""
 
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    message = "pocsnet.layers needs PyTorch; install pocsnet with the `torch` extra: pocsnet[torch]"
+    raise ModuleNotFoundError(message, name=error.name) from None
+
 from pocsnet.layers.failures import Info, ProjectionError
 from pocsnet.layers.matching import MatchInfo, match
 from pocsnet.layers.modules import EPOCS, POPOCS
