@@ -33,7 +33,7 @@ def export(network: Network, sample: Inputs, path: Path, note: str, half: bool =
     }
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        # The tracing exporter is deprecated, but only it keeps a recurrent layer's length dynamic.
+        # The tracing exporter is deprecated, but it needs no further package.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             copy.eval(),
