@@ -3,6 +3,7 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from commands import EXAMPLE, POCSNET, pocsnet
@@ -149,7 +150,10 @@ def test_an_interrupted_run_leaves_the_older_output(number, tmp_path):
     os.mkfifo(tmp_path / "in.s")
     (tmp_path / "out.s").write_text("older")
     command = [*POCSNET, "schedule", "in.s", *A55, "-o", "out.s"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=listen
+    ) as process:
         with (tmp_path / "in.s").open("wb"):  # returns once the command is reading
             process.send_signal(number)
         assert process.wait(60) == 128 + number

@@ -45,7 +45,7 @@ def _field(
 ) -> tl.tensor:
     """A field of the memo, or `other` in the padding and throughout a sample that has failed."""
     _, _, memo, m, d, count = polytope
-    wanted = (tl.arange(0, M) < count) & (load_status(memo, m + d) == OK)
+    wanted = tl.arange(0, M) < tl.where(load_status(memo, m + d) == OK, count, 0)
     return tl.load(memo + FIELD * (m + d) + tl.arange(0, M), wanted, other=other)
 
 
@@ -54,7 +54,7 @@ def _gram_column(polytope: tl.tuple, row: tl.tensor, M: tl.constexpr) -> tl.tens
     """G = [A A', A; A', I] where there are bounds, between the scales."""
     A, gram, memo, m, d, count = polytope
     index = tl.arange(0, M)
-    column = tl.load(gram + row * m + index, (row < m) & (index < m), other=0.0)
+    column = tl.load(gram + row * m + index, index < tl.where(row < m, m, 0), other=0.0)
     if count > m:
         first, second = tl.minimum(row, index), tl.maximum(row, index)
         column += tl.load(

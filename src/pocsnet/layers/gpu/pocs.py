@@ -14,7 +14,7 @@ from pocsnet.layers.gpu.rows import HIGH, LOW, POINT, SCALE, SIZES, TAPE, load_s
 @triton.jit
 def _load_vector(start: tl.tensor, d: tl.tensor, wanted: tl.tensor, D: tl.constexpr) -> tl.tensor:
     column = tl.arange(0, D)
-    return tl.load(start + column, (column < d) & wanted, other=0.0)
+    return tl.load(start + column, column < tl.where(wanted, d, 0), other=0.0)
 
 
 @triton.jit
