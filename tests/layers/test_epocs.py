@@ -169,6 +169,12 @@ def test_equalities_that_are_redundant_up_to_rounding_are_feasible(dtype):
     assert_close(y.double(), epocs(x, A_eq=A, b_eq=b), atol=1e-4, rtol=0)
 
 
+def test_redundant_equalities_are_feasible_from_a_point_near_the_origin():
+    A, y = normal(50, 3, 1), normal(50, 1)
+    found = epocs(1e-3 * torch.randn(50, 1), A_eq=A.float(), b_eq=(A[..., 0] * y).float())
+    assert_close(found, y.float())
+
+
 @pytest.mark.parametrize(("m", "d"), [(3, 8), (30, 4)])
 def test_a_distant_point_is_projected_to_full_accuracy(m, d):
     x, A, b = random_polytope(20, m, d)

@@ -121,7 +121,8 @@ def _take_in(
         partial, released = _first_to_release(polytope, solver, noise if dependent else 0.0)
         # Rounding of the data excuses a small violation only if no exchange can mend it.
         excuse = noise if partial == np.inf else min(own_noise, noise)
-        if dependent and multiplier == 0 and distance <= excuse * size:
+        # `size` dates from the start of the round, and y may have grown since.
+        if dependent and multiplier == 0 and distance <= excuse * max(size, math.sqrt(dot(y, y))):
             return _EXCUSED
         if dependent and partial == np.inf:
             return Status.INFEASIBLE.value
