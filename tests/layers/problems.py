@@ -1,5 +1,7 @@
 """Random problems, and solvers for them that share nothing with the package."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import torch
 from scipy import optimize
@@ -90,3 +92,37 @@ def nearest_in_kl(scores, precedes):
         dual, np.zeros(rows), jac=True, bounds=[(0, None)] * rows, options=options
     )
     return torch.tensor(np.exp(logits - best.x @ A)).view(scores.shape)
+
+
+def exact_logarithms(scores, precedes, guess, weights):
+    """log P in KL with windows, and the gradient of its sum with `weights`, to hundreds of digits.
+
+    Newton's method on the dual starts from `guess`, and the optimality conditions are checked.
+    """
+    allowed = ~outside_windows(precedes).numpy().ravel()
+    scores, guess, weights = (each.numpy().ravel()[allowed] for each in (scores, guess, weights))
+    (A, b), n = order_rows(precedes), len(precedes)
+    A, b = A[: -n * n, allowed], b[: -n * n]
+    tight = np.flatnonzero(A @ np.exp(guess) > b - 1e-7)
+    start = optimize.linprog(np.ones(len(tight)), A_eq=A[tight].T, b_eq=scores - guess).x
+    edges = (tight >= 4 * n) & (start > 1e-6)
+    rows = [*range(2 * n), *tight[edges]]
+    digits, exact = 2 * int(60 - guess.min() / 2), np.vectorize(Decimal)
+    with localcontext(prec=digits):
+        A, b, weights = exact(A), exact(b), exact(weights)
+        logs, B = exact(scores) - exact(start) @ A[tight], A[rows]
+        ridge = np.eye(len(B), dtype=int) * Decimal(10) ** (-digits // 2)
+        multipliers = exact(np.r_[np.full(2 * n, np.inf), start[edges]])
+        for _ in range(4):
+            plan = np.exp(logs)
+            system = np.column_stack([B * plan @ B.T + ridge, B @ plan - b[rows], B @ weights])
+            for row, unit in enumerate(np.eye(len(B), dtype=int)):
+                system -= np.outer(system[:, row] - unit, system[row] / system[row, row])
+            change = system[:, -2] @ B
+            logs, multipliers = logs - change, multipliers + system[:, -2]
+        assert abs(change).max() < 1e-20
+        assert multipliers.min() > 0
+        assert (A @ (plan * (1 - change)) - b).max() < ridge[0, 0]
+        out = np.zeros((2, n * n))
+        out[:, allowed] = logs, weights - plan * (system[:, -1] @ B)
+    return torch.tensor(out).view(2, n, n)

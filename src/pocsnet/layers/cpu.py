@@ -1,5 +1,6 @@
 """The CPU backend: hands tensors to the Numba kernels. See `pocsnet.layers.backend`."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from pocsnet.layers.backend import CONVERGE, OrderSettings, PolytopeSettings, Result
 from pocsnet.layers.threads import map_slices
-from pocsnet.projection import active_set, euclidean, face, kl_batch, newton, pocs
+from pocsnet.projection import active_set, balance, euclidean, face, kl_batch, newton, pocs
 from pocsnet.projection.rows import Polytope
 from pocsnet.projection.samples import Batch
 
@@ -40,7 +41,14 @@ def _result(value: np.ndarray, memo: np.ndarray, info: np.ndarray) -> Result:
 
 
 def order_memo_size(n: int, settings: OrderSettings) -> int:
-    return 2 * n + 2 if settings.iterations == CONVERGE else 0
+    return 2 * n + 2 + settings.log * n * n if settings.iterations == CONVERGE else 0
+
+
+def _delicate(memo: np.ndarray, size: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The samples that `newton.forward` marked for `balance`, each with its multipliers."""
+    for index in memo[:, 2 * size + 1].nonzero()[0].tolist():
+        n = int(memo[index, 0])
+        yield index, memo[index, 2 * size + 2 :][: n * n].reshape(n, n)
 
 
 def order_batch(
@@ -72,6 +80,8 @@ def order_forward(
         batch = order_batch(scores, precedes, lengths, settings, part)
         if iterations == CONVERGE:
             newton.forward(batch, kl, log, value[part], memo[part], info[part])
+            for index, multipliers in _delicate(memo[part], n) if log else ():
+                memo[part][index, 2 * n + 1] = balance.refine(value[part][index], multipliers)
         elif kl:
             kl_batch.forward(batch, iterations, log, value[part], info[part])
         else:
@@ -99,6 +109,8 @@ def order_backward(
         incoming, plan = _array(grad)[part], _array(value)[part]
         if iterations == CONVERGE:
             newton.backward(kl, log, incoming, plan, _array(memo)[part], out[part])
+            for index, multipliers in _delicate(_array(memo)[part], n) if log else ():
+                balance.backward(incoming[index], plan[index], multipliers, out[part][index])
             return
         batch = order_batch(scores, precedes, lengths, settings, part)
         if kl:

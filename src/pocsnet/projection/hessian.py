@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, kernel
+from pocsnet.jit import fused, kernel, numeric
 from pocsnet.orders.structure import Structure
 from pocsnet.projection.lanes import WIDTH, blocks, positions, repeat, total, wide, zeros
 from pocsnet.projection.linear import eliminate, reduce, substitute
@@ -20,6 +20,7 @@ from pocsnet.projection.samples import moments, window
 # Makes the singular system of the gradient solvable. A second round removes the bias it causes.
 GRADIENT_RIDGE = 1e-11
 _ROUNDING = 1e-14
+WEAK_PIVOT = 1e-3  # the error of a logarithm is about that of the sums over the least pivot
 
 
 class System(NamedTuple):
@@ -95,6 +96,22 @@ def assemble(
             shared = give_a * ((a == c) - (a == d)) + give_b * ((b == d) - (b == c))
             matrix[row, np.uint64(n + other)] = shared
         matrix[row, row] += edge_ridge + _ROUNDING * matrix[row, row]
+
+
+@numeric
+def is_nearly_singular(n: int, count: int, order: Structure, system: System) -> bool:
+    """Whether the Hessian has more weak pivots than the one for each part that the windows make."""
+    assemble(n, count, order, system, GRADIENT_RIDGE, GRADIENT_RIDGE)
+    eliminate(system.matrix, np.int64(0), n + count, n + count, GRADIENT_RIDGE)
+    weak = 0
+    for row in range(n + count):
+        weak += system.matrix[row, row] > 1 / WEAK_PIVOT
+    for cut in range(1, n + 1):
+        crossed = False
+        for job in range(n):
+            crossed |= order.first[job] < cut < order.stop[job]
+        weak -= not crossed
+    return weak > 0
 
 
 @fused

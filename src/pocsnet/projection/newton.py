@@ -21,7 +21,13 @@ from pocsnet.projection.direction import (
     new_working_set,
 )
 from pocsnet.projection.dual import NEGLIGIBLE, Point, evaluate, logits_at, new_point
-from pocsnet.projection.hessian import System, assemble, new_system, remove_normal_part
+from pocsnet.projection.hessian import (
+    System,
+    assemble,
+    is_nearly_singular,
+    new_system,
+    remove_normal_part,
+)
 from pocsnet.projection.lanes import (
     blocks,
     exp,
@@ -33,6 +39,7 @@ from pocsnet.projection.lanes import (
     wide,
     zeros,
 )
+from pocsnet.projection.linear import set_all
 from pocsnet.projection.samples import (
     Batch,
     column_peak,
@@ -259,6 +266,24 @@ def _record_binding(
     memo[0], memo[1] = n, found
 
 
+@fused
+def _record_tight(n: int, count: int, edges: np.ndarray, solver: Solver, out: np.ndarray) -> bool:
+    """Write each tight edge's multiplier to `out[a * n + b]`, else -1. True if all are positive."""
+    mean, working, idle = solver.point.mean, solver.working, 0
+    set_all(out, -1.0)
+    for edge in range(len(edges)):
+        a, b = np.int64(edges[edge, 0]), np.int64(edges[edge, 1])
+        if mean[b] - mean[a] - 1 < BOUNDARY * n:
+            out[a * n + b] = 0.0
+            idle += 1
+    for slot in range(count):
+        a, b = np.int64(edges[working.edges[slot], 0]), np.int64(edges[working.edges[slot], 1])
+        if working.multipliers[slot] > 0:
+            idle -= out[a * n + b] == 0
+            out[a * n + b] = working.multipliers[slot]
+    return idle == 0
+
+
 @kernel
 def forward(
     batch: Batch,
@@ -268,7 +293,11 @@ def forward(
     memo: np.ndarray,
     info: np.ndarray,
 ) -> None:
-    """`memo` has 2 n + 2 columns of zeros, which a failed sample leaves as they are."""
+    """`memo` has 2 n + 2 columns of zeros, which a failed sample leaves as they are.
+
+    With `log`, the last of them marks a sample whose logarithms need `pocsnet.projection.balance`,
+    and n^2 more hold its multipliers.
+    """
     size = value.shape[1]
     order, sample, point = new_structure(size), new_sample(size), new_point(size)
     system, working = new_system(size, 2 * size), new_working_set(size, 2 * size)
@@ -298,6 +327,9 @@ def forward(
             continue
         info[index, 1] = residual(point.plan, n, order, edges, sample)
         _record_binding(n, count, edges, kl, solver, memo[index])
+        if log:
+            decided = _record_tight(n, count, edges, solver, memo[index, 2 * size + 2 :])
+            memo[index, 2 * size + 1] = not decided or is_nearly_singular(n, count, order, system)
         for job in range(n if log else 0):
             for block in window(order, job):
                 wide(point.plan)[job, block] = logits_at(point, job, block) - point.level[job]
