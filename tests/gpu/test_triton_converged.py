@@ -41,10 +41,14 @@ def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
     assert_agrees(popocs, operands, geometry=geometry, windows=windows)
 
 
-def test_log_probabilities_are_the_cpus():
-    precedes = torch.zeros(4, 4, dtype=torch.bool)
+@pytest.mark.gpu
+@needs_gpu
+def test_sharp_log_probabilities_are_the_cpus():
+    scores, precedes = 100 * torch.randn(8, 4, 4), torch.zeros(4, 4, dtype=torch.bool)
     precedes[0, 1] = True
-    assert_agrees(popocs, {"scores": 2 * torch.randn(1, 4, 4), "precedes": precedes}, log=True)
+    on_device = popocs(scores.cuda(), precedes.cuda(), log=True)
+    assert on_device.is_cuda
+    assert torch.equal(on_device.cpu(), popocs(scores, precedes, log=True))
 
 
 def test_large_scores_are_reached_in_stages():

@@ -63,10 +63,12 @@ def at_least_single(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype == torch.float64 else torch.float32
 
 
-def working_type(like: Tensor, iterations: int) -> tuple[torch.device, torch.dtype]:
+def working_type(
+    like: Tensor, iterations: int, needs_cpu: bool = False
+) -> tuple[torch.device, torch.dtype]:
     """Where to compute, and in what. A device with no kernel can sweep, but not solve."""
     device, dtype = like.device, at_least_single(like.dtype)
-    if device.type not in KERNEL_DEVICES:
+    if needs_cpu or device.type not in KERNEL_DEVICES:
         if iterations != CONVERGE:
             return device, dtype
         device = torch.device("cpu")

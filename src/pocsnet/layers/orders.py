@@ -89,7 +89,9 @@ def popocs(
         raise InputError(f"geometry must be 'kl' or 'euclidean', not {geometry!r}")
     kl = geometry == "kl"
     settings = OrderSettings(sweep_count(iterations), kl, bool(windows), bool(log) and kl)
-    device, dtype = working_type(scores, settings.iterations)
+    # Only the CPU's solver can refine the logarithms of entries below its tolerance.
+    needs_cpu = settings.log and iterations is None
+    device, dtype = working_type(scores, settings.iterations, needs_cpu)
     precedes, lengths = order_operands("scores", scores, precedes, lengths, device)
     logits = dense_operand("scores", scores, device, dtype)
     temperature = _temperature(temperature, logits)
