@@ -4,6 +4,7 @@ import pytest
 import torch
 from gpu.checks import (
     assert_agrees,
+    needs_gpu,
     on_gpu,
     random_order,
     random_polytope,
