@@ -151,7 +151,7 @@ def _checked(proposal: Scheduled, renamer: "Renamer | None") -> Scheduled:
         changes = {at: new for one in results.values() for at, new in one.registers.items()}
         text = rewrite(renamer.apply(changes) if renamer and changes else program, orders)
         try:
-            after = program.reread(text)
+            after = program.reread(text, in_full=bool(changes))
         except AssemblyError:
             refused = {n for n in orders if results[n].without_renaming} or set(orders)
         else:

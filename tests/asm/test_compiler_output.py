@@ -77,6 +77,25 @@ def test_source_lines_travel_with_their_instructions(isa, compiler, tmp_path):
         assert sorted(after) == sorted(before)
 
 
+@EACH_ISA
+@EACH_COMPILER
+def test_leaving_out_repeated_statements_changes_nothing(isa, compiler):
+    def facts(program):
+        return [
+            (
+                block.pins,
+                block.jumps_to,
+                [(s.identity, s.reads, s.touches_memory) for s in block.steps],
+            )
+            for block in program.blocks
+        ]
+
+    program = read(compile_to_assembly(isa, compiler, "mixed.cc", "-O2 -g -fPIC"), isa)
+    assert facts(program) == facts(program.reread(program.source.text))
+    text = shuffled(program, 0)
+    assert facts(program.reread(text, in_full=False)) == facts(program.reread(text))
+
+
 def failed_backtraces(program, compiler, tmp_path):
     """How many instructions have a wrong backtrace; a crash of the unwinder counts as one."""
     isa, text = program.isa.name, program.source.text

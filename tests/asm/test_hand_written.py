@@ -187,6 +187,14 @@ def test_the_targets_of_computed_jumps_stay_put(jump, start):
     assert movable(read(f"f:\n{jump}\n.Lt: {start}\n{table}.Lend: ret\n")) == set()
 
 
+def test_a_repeated_statement_is_read_anew_where_it_can_mean_something_else():
+    text = "r .req x1\nneg r, r\n.unreq r\nr .req x2\nneg r, r\nneg r, r\n"
+    steps = [step for block in read(text).blocks for step in block.steps]
+    assert [step.instructions[0].text for step in steps] == ["neg x1, x1", *["neg x2, x2"] * 2]
+    pair = "movprfx z{0}, z1\nadd z0.s, p0/m, z0.s, z2.s\nneg x0, x0\n"
+    assert len(read(pair.format(0) + pair.format("0 ").replace("x0", "x1")).blocks[0].steps) == 6
+
+
 def test_raw_bytes_in_comments_are_only_comments():
     assert len(read(PLAIN + "// DEBUG_VALUE: f:s <- \0\0\n// #APP is a word\n").blocks) == 1
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pocsnet.asm.directives import ALIGNMENTS
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.asm.labels import ALIGNMENTS, Labels
+from pocsnet.asm.labels import Labels
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule, Says, makes_true

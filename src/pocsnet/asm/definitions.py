@@ -51,9 +51,13 @@ class Definitions:
         if guard := _include_guard(statements):
             self._define(guard, Definition(scope, "", is_variable=True))
         skip_to = 0
-        for index, statement in enumerate(statements):
+        has_definers = source.mask(Kind.DEFINITION, Kind.TEMPLATE, Kind.PREPROCESSOR).any()
+        may_call = self.has_macros or has_definers or ".include" in source.text.lower()
+        for index, statement in (
+            enumerate(statements) if may_call else source.select(Kind.DIRECTIVE)
+        ):
             word = statement.word
-            if index < skip_to or (statement.kind is Kind.INSTRUCTION and not self.has_macros):
+            if index < skip_to:
                 continue
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)
@@ -77,10 +81,14 @@ class Definitions:
             elif self.has_macros and (statement.kind is not Kind.DIRECTIVE or word in self.table):
                 self._call(source, index, statement.text, scope)
 
+    def are_absent(self, source: Source) -> bool:
+        """Whether every statement is just what it says, as in a compiler's output."""
+        is_configured = self._branches or self.assembler.define or source.preprocessed
+        return not (is_configured or self.has_macros or self.included or self._has_unknown_include)
+
     def opaque(self, source: Source) -> dict[int, str]:
         """The instruction statements whose expansion cannot be trusted, with the reason."""
-        is_configured = self._branches or self.assembler.define or source.preprocessed
-        if not (is_configured or self.has_macros or self._has_unknown_include):
+        if self.are_absent(source):
             return {}
         found, scope = {}, Scope()
         verdicts: dict[tuple[str, Scope], str] = {}

@@ -5,25 +5,21 @@ from bisect import bisect_right
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
+from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import DATA_WORDS, DECLARATIONS, NEUTRAL, SECTION_WORDS, STRING_WORDS
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.macros import WORD
 from pocsnet.asm.probe import Probe
-from pocsnet.asm.source import NAME, SECTION_WORDS, Kind, Source
+from pocsnet.asm.source import NAME, Kind, Source
+from pocsnet.asm.step import Step
 
 # The names that compilers give to labels that only debug data refers to.
 _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
-_DECLARATIONS = frozenset({".globl", ".global", ".weak", ".type", ".hidden", ".protected"})
-ALIGNMENTS = frozenset({".align", ".p2align", ".balign"})
-NEUTRAL = _DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
-DATA_WORDS = frozenset(
-    ".byte .2byte .4byte .8byte .short .hword .half .value .word .long .int .quad .xword "
-    ".dword".split()
-)
-_TEXT_DATA = frozenset({".ascii", ".asciz", ".string", ".ident", ".attribute", ".include"})
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
 _SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
+_PLAIN_BRANCH = re.compile(r"[\w.]+ (?:#?\w+,)*[\w.$]+")
 _NUMERIC = re.compile(r"(\d+)([bf])")
 _ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
 
@@ -35,8 +31,7 @@ class Use(Flag):
     DATA = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Reference:
+class Reference(NamedTuple):
     """Statement `source` names the label at statement `target`; `.` names its own statement."""
 
     source: int
@@ -55,6 +50,18 @@ class Labels:
     targets: dict[int, int] = field(default_factory=dict)  # the label of each direct branch or call
     debug_only: set[int] = field(default_factory=set)
     anchors: set[int] = field(default_factory=set)
+
+    def add_plain_branch(self, index: int, step: Step) -> bool:
+        """Record a branch whose last operand is just a label, as nearly all are."""
+        name = step.symbolic.rpartition(",")[2].rpartition(" ")[2]
+        places = self.places.get(name, ())
+        if len(places) != 1 or name[0].isdigit() or not _PLAIN_BRANCH.fullmatch(step.symbolic):
+            return False
+        self.references.append(Reference(index, target := places[0], Use.BRANCH))
+        self.targets[index] = target
+        if self.uses.setdefault(target, Use.BRANCH) is not Use.BRANCH:
+            self.uses[target] |= Use.BRANCH
+        return True
 
     def resolve(self, name: str, at: int) -> list[int]:
         """The statements that `name` can mean at statement `at`; conditionals may give several."""
@@ -83,6 +90,8 @@ def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labe
         elif step.symbolic:
             is_direct = step.flow in (Flow.BRANCH, Flow.JUMP, Flow.CALL)
             use = Use.BRANCH if is_direct else Use.CODE
+            if is_direct and not definitions.has_macros and labels.add_plain_branch(index, step):
+                continue
         else:
             continue
         for reference in _references(statement.text, index, use, labels, definitions):
@@ -106,7 +115,7 @@ def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labe
 
 
 _SILENT = frozenset(Kind) - {Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE}
-_NO_REFERENCES = NEUTRAL | _TEXT_DATA | SECTION_WORDS
+_NO_REFERENCES = NEUTRAL | STRING_WORDS | SECTION_WORDS | {".attribute", ".include"}
 
 
 def _find_labels(source: Source, labels: Labels) -> None:
@@ -120,7 +129,7 @@ def _find_labels(source: Source, labels: Labels) -> None:
         elif kind is Kind.LABEL:
             labels.places.setdefault(statement.text.strip('"'), []).append(index)
             is_past_label = True
-        elif word in _DECLARATIONS:
+        elif word in DECLARATIONS:
             declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
         elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
             # Data that runs straight into an instruction is an instruction, spelled in bytes.

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import DATA_WORDS
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.asm.labels import DATA_WORDS, Labels, Use
+from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step, is_pc_relative
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.asm.labels import NEUTRAL, Labels, Use
+from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
-from pocsnet.asm.source import SECTION_WORDS, Kind, Source
+from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule
 
@@ -64,7 +65,7 @@ def _beside_unknowns(
     previous: list[int] = []
     pending = ""
     harmless = labels.anchors | _jump_table_targets(source, steps, labels)
-    code = {one.section for one in source.statements if one.kind is Kind.INSTRUCTION}
+    code = {one.section for _, one in source.select(Kind.INSTRUCTION)}
     for index, statement in enumerate(source.statements):
         if step := steps[index]:
             if pending:
@@ -128,8 +129,8 @@ def _exception_ranges(source: Source, labels: Labels) -> Pins:
     """Ranges with a landing pad, which may need the registers as of any instruction that traps."""
     fields = [
         _DIFFERENCE.fullmatch(statement.text)
-        for statement in source.statements
-        if statement.section.startswith(".gcc_except_table") and statement.kind is Kind.DIRECTIVE
+        for _, statement in source.select(Kind.DIRECTIVE)
+        if statement.section.startswith(".gcc_except_table")
     ]
     for start, length, pad in zip(fields, fields[1:], fields[2:], strict=False):
         if start and length and pad and length[2] == start[1]:
@@ -142,14 +143,13 @@ def _exception_ranges(source: Source, labels: Labels) -> Pins:
 def _fenced(source: Source) -> Pins:
     opened: dict[str, int] = {}
     statements = source.statements
-    for index, statement in enumerate(statements):
+    for index, statement in source.select(Kind.DIRECTIVE, Kind.FENCE):
         if statement.word in (".attribute", ".option") and _REUSED_ENCODINGS.search(statement.text):
             yield range(len(statements)), "its extension reuses the encodings of another"
-        elif statement.kind is Kind.FENCE or statement.kind is Kind.DIRECTIVE:
-            if statement.word in _FENCES:
-                opened.setdefault(_FENCES[statement.word], index)
-            elif statement.word in opened:
-                yield range(opened.pop(statement.word), index), _fence_reason(statement.word)
+        elif statement.word in _FENCES:
+            opened.setdefault(_FENCES[statement.word], index)
+        elif statement.word in opened:
+            yield range(opened.pop(statement.word), index), _fence_reason(statement.word)
     for closer, start in opened.items():
         yield range(start, len(statements)), _fence_reason(closer)
 

@@ -1,7 +1,7 @@
 """Learning what each statement does, by assembling a copy with labels around every instruction."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from pocsnet.asm import elf
 from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
+from pocsnet.asm.repeats import Repeats
 from pocsnet.asm.source import Kind, Source, normalised
 from pocsnet.asm.step import Step, is_pc_relative, step_of
 
@@ -39,13 +40,42 @@ def probe(
     assembler: Assembler,
     definitions: Definitions,
     opaque: Collection[int],
-    known: dict[object, Step],
+    repeats: Repeats | None,
 ) -> Probe:
-    """Assemble `source`. `known` holds the steps met so far, by their text and their bytes."""
-    statements = source.statements
-    wanted = np.array([statement.kind is Kind.INSTRUCTION for statement in statements], np.bool_)
+    """Find the step of each statement. With `repeats`, only new ones are assembled."""
+    wanted = source.mask(Kind.INSTRUCTION)
     wanted[list(opaque)] = False
-    text = _marked_text(source, wanted.tolist())
+    if repeats is None or not definitions.are_absent(source):
+        return _assembled(source, isa, assembler, definitions, wanted)
+    firsts, indices, keys = repeats.divide(source)
+    new = wanted.copy()
+    new[indices] = False
+    found = Probe([None] * len(new), [], frozenset())
+    if new.any() or not indices:
+        try:
+            found = _assembled(source, isa, assembler, definitions, new, indices)
+        except AssemblyError:  # perhaps only because a statement lost the neighbour that it needs
+            return _assembled(source, isa, assembler, definitions, wanted)
+    thread_local = set(found.thread_local)
+    repeats.steps |= {key: found.steps[index] for key, index in firsts.items()}
+    repeats.thread_local |= {key for key, index in firsts.items() if index in thread_local}
+    for index, key in zip(indices, keys, strict=True):
+        found.steps[index] = repeats.steps[key]
+        if repeats.thread_local and key in repeats.thread_local:
+            found.thread_local.append(index)
+    return found
+
+
+def _assembled(
+    source: Source,
+    isa: Isa,
+    assembler: Assembler,
+    definitions: Definitions,
+    wanted: np.ndarray,
+    left_out: Sequence[int] = (),
+) -> Probe:
+    statements = source.statements
+    text = _marked_text(source, wanted.tolist(), left_out)
     try:
         result = assemble(text, isa.name, assembler, source.preprocessed)
     except AssemblyError as error:
@@ -62,6 +92,7 @@ def probe(
     counts = _count_relocations(result, starts, stops)
 
     steps: list[Step | None] = [None] * len(statements)
+    known: dict[object, Step] = {}
     columns = (indices, starts, stops, counts[_RELOCATED], counts[_WRITABLE])
     for index, start, stop, relocated, writable in zip(*(one.data for one in columns), strict=True):
         code = result.data[start:stop]
@@ -81,10 +112,13 @@ def probe(
     return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist(), result.exported())
 
 
-def _marked_text(source: Source, wanted: list[bool]) -> str:
+def _marked_text(source: Source, wanted: list[bool], left_out: Sequence[int]) -> str:
     """One line for each statement, so that the assembler's line numbers index the statements."""
-    lines = []
-    for index, statement in enumerate(source.statements):
+    lines = [""] * len(source.statements)
+    kept = np.ones(len(lines), np.bool_)
+    kept[list(left_out)] = False
+    for index in np.flatnonzero(kept).data:
+        statement = source.statements[index]
         kind, text, word = statement.kind, statement.text, statement.word
         if wanted[index]:
             text = f"{text}; {_MARK}{index + 1:0{_DIGITS}}:"
@@ -101,7 +135,7 @@ def _marked_text(source: Source, wanted: list[bool]) -> str:
             and source.text[source.cuts[index + 1] - 1] == ";"
         ):
             text += ";"  # inside a C macro's arguments a line break is only a space
-        lines.append(text)
+        lines[index] = text
     return "\n".join(lines) + "\n"
 
 

@@ -13,6 +13,7 @@ from pocsnet.asm.isa.instruction import Isa
 from pocsnet.asm.labels import Labels, read_labels
 from pocsnet.asm.pins import find_pins
 from pocsnet.asm.probe import probe
+from pocsnet.asm.repeats import Repeats
 from pocsnet.asm.source import PREPROCESSED_SUFFIXES, Source, lex
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule, read_rules
@@ -32,19 +33,20 @@ class Program:
     labels: Labels
     rules: Mapping[int, Rule]
     blocks: list[Block]
-    known: dict[object, Step]  # shared with other versions of the file
+    repeats: Repeats | None
 
-    def reread(self, text: str, name: str | None = None) -> "Program":
+    def reread(self, text: str, name: str | None = None, *, in_full: bool = True) -> "Program":
         """Read another version of this file, with the same definitions.
 
-        If it has a `name` of its own, includes are looked for beside it first.
+        If it has a `name` of its own, includes are looked for beside it first. Unless `in_full`,
+        statements that this version has too are not assembled again. That serves for a reordering,
+        but not where lengths change, which can put a short branch out of range.
         """
         source, assembler = self.source, self.assembler
         if name:
             assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
-        return _read(
-            text, name or source.name, self.isa, assembler, source.preprocessed, self.known
-        )
+        repeats = None if in_full else self.repeats
+        return _read(text, name or source.name, self.isa, assembler, source.preprocessed, repeats)
 
 
 def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = None) -> Program:
@@ -53,12 +55,12 @@ def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = N
     assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
     preprocessed = name.endswith(PREPROCESSED_SUFFIXES)
     try:
-        return _read(text, name, isa, assembler, preprocessed, {})
+        return _read(text, name, isa, assembler, preprocessed, Repeats())
     except AssemblyError as error:
         for other in ISA_NAMES if error.line and not assembler.command else ():
             with suppress(InputError):
                 if other != isa.name:
-                    _read(text, name, get_isa(other), assembler, preprocessed, {})
+                    _read(text, name, get_isa(other), assembler, preprocessed, Repeats())
                     break
         else:
             raise
@@ -71,16 +73,16 @@ def _read(
     isa: Isa,
     assembler: Assembler,
     preprocessed: bool,
-    known: dict[object, Step],
+    repeats: Repeats | None,
 ) -> Program:
     source = lex(text, name, isa.name, preprocessed)
     definitions = read_definitions(source, isa.name, assembler)
     opaque = definitions.opaque(source)
-    probed = probe(source, isa, assembler, definitions, opaque, known)
+    probed = probe(source, isa, assembler, definitions, opaque, repeats)
     labels = read_labels(source, probed, definitions)
     rules = read_rules(source, isa)
     pins = find_pins(source, probed, labels, rules, definitions)
     blocks = find_blocks(source, probed.steps, labels, rules, pins)
     return Program(
-        source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks, known
+        source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks, repeats
     )

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from pocsnet.asm.blocks import Block
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Source
+from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.unwind import place_rules
 
 _IS_STATEMENT = re.compile(r"\bis_stmt\s+(\d)")
@@ -55,7 +55,7 @@ class _Locations:
         self.is_statement: list[str] = []  # the assembler carries this flag from one to the next
         self.statements = source.statements
         state = "1"
-        for index, statement in enumerate(source.statements):
+        for index, statement in source.select(Kind.LOCATION):
             if statement.word == ".loc":
                 if "is_stmt" in statement.text and (flag := _IS_STATEMENT.search(statement.text)):
                     state = flag[1]

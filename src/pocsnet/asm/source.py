@@ -10,10 +10,13 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from sys import intern
 
+import numpy as np
+
+from pocsnet.asm.directives import SECTION_WORDS
 from pocsnet.errors import InputError
 
 MAX_BYTES = 256 * 2**20
@@ -63,6 +66,19 @@ class Source:
     def place(self, index: int) -> str:
         return f"{self.name}:{self.line(index)}"
 
+    def mask(self, *kinds: Kind) -> np.ndarray:
+        """For each statement, whether it is of one of these kinds."""
+        return np.array([kind in kinds for kind in Kind])[self._kinds]
+
+    def select(self, *kinds: Kind) -> Iterator[tuple[int, Statement]]:
+        """The statements of these kinds, with their indices."""
+        statements = self.statements
+        return ((index, statements[index]) for index in np.flatnonzero(self.mask(*kinds)).data)
+
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        return np.frombuffer(bytes([one.kind for one in self.statements]), np.uint8)
+
     @cached_property
     def _newlines(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self.text)]
@@ -84,9 +100,6 @@ _DEBUG_RUN = re.compile(
 )
 TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
 TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
-SECTION_WORDS = frozenset(
-    {".section", ".pushsection", ".popsection", ".previous", ".text", ".data", ".bss"}
-)
 _KINDS = {".loc": Kind.LOCATION, ".file": Kind.LOCATION}
 _KINDS |= {".inst": Kind.INSTRUCTION, ".insn": Kind.INSTRUCTION}
 
@@ -118,10 +131,11 @@ def lex(text: str, name: str, isa_name: str, preprocessed: bool = False) -> Sour
     _refuse_unreadable(text, name)
     source = Source(name, text, preprocessed)
     found = _statements(text, _pattern(isa_name, preprocessed), preprocessed)
+    statements, starts, cuts = source.statements, source.starts, source.cuts
     for statement, start, stop in _with_fences(text, found) if _has_fences(text) else found:
-        source.statements.append(statement)
-        source.starts.append(start)
-        source.cuts.append(stop)
+        statements.append(statement)
+        starts.append(start)
+        cuts.append(stop)
     if "\0" in text and any("\0" in statement.text for statement in source.statements):
         raise InputError(f"{name}: {_BINARY}")
     return source
@@ -174,15 +188,19 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
 def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Placed]:
     position = depth = parentheses = 0
     section, previous, stack = ".text", ".text", []
-    in_debug, template = False, Kind.TEMPLATE
+    in_debug, template, label = False, Kind.TEMPLATE, Kind.LABEL
     simple: dict[tuple[str, str], Statement] = {}  # those that change none of the state above
     while match := pattern.match(text, position):
         group = match.lastindex or 0
         raw, start, position = match[group], match.start(group), match.end()
-        if group == 3 and not (depth or parentheses) and (known := simple.get((raw, section))):
-            yield known, start, position
-            continue
-        kind, body, word = (Kind.LABEL, intern(raw), "") if group == 2 else _parse(raw, group == 1)
+        if not (depth or parentheses):
+            if group == 2 and not in_debug:
+                yield Statement(label, intern(raw), "", section), start, position
+                continue
+            if group == 3 and (known := simple.get((raw, section))):
+                yield known, start, position
+                continue
+        kind, body, word = (label, raw, "") if group == 2 else _parse(raw, group == 1)
         if kind is Kind.PREPROCESSOR:
             pass
         elif depth or TEMPLATE_DEPTH.get(word) == 1:
@@ -215,6 +233,7 @@ def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iter
         yield Statement(kind, body, word, section), start, position
 
 
+@lru_cache(maxsize=1 << 16)  # a file is read twice, and the files of a project have much in common
 def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     body = raw
     if "/" in body or "\n" in body:

@@ -45,9 +45,7 @@ def read_rules(source: Source, isa: Isa) -> dict[int, Rule]:
     rules = {}
     usual = (isa.stack_pointer, isa.frame_pointer)
     base, remembered = isa.stack_pointer, []  # the register from which the frame is found
-    for index, statement in enumerate(source.statements):
-        if statement.kind is not Kind.UNWIND:
-            continue
+    for index, statement in source.select(Kind.UNWIND):
         word, old_base = statement.word, base
         says = _WORDS.get(word)
         operand = statement.text[len(word) :].split(",")[0].strip().lower()

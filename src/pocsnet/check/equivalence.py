@@ -8,7 +8,7 @@ from pocsnet.asm.blocks import Block
 from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
 from pocsnet.asm.graph import Memory
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Kind, normalised
+from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.asm.step import Step
 from pocsnet.check.memory import first_unsafe_swap, store_test
 from pocsnet.check.registers import Freedom
@@ -45,11 +45,12 @@ def differences(
         return [Difference(None, f"{after.source.name} includes files that say something else")]
     found = []
     freedom = Freedom(before, reserve) if rename else None
+    olds, news = before.source.statements, after.source.statements
     for (old, number), (new, other) in zip(_outline(before), _outline(after), strict=False):
         if number is not None and other is not None:
             if message := _compare_blocks(before, after, number, memory, errata, freedom):
                 found.append(Difference(number, message))
-        elif number != other or _spelling(before, old) != _spelling(after, new):
+        elif number != other or not _are_alike(olds[old : old + 1], news[new : new + 1]):
             message = f"{_describe(after, new)} does not match {_describe(before, old)}"
             return [*found, Difference(None, message)]
     return found
@@ -72,10 +73,11 @@ def _outline(program: Program) -> Iterator[tuple[int, int | None]]:
     yield len(statements), None
 
 
-def _spelling(program: Program, index: int) -> list[tuple[Kind, str]]:
-    return [
-        (one.kind, normalised(one.text)) for one in program.source.statements[index : index + 1]
-    ]
+def _are_alike(olds: list[Statement], news: list[Statement]) -> bool:
+    if olds == news:
+        return True
+    old, new = ([(one.kind, normalised(one.text)) for one in side] for side in (olds, news))
+    return old == new
 
 
 def _describe(program: Program, index: int) -> str:
@@ -99,7 +101,7 @@ def _compare_blocks(
         return _describe(program, block.indices[place])
 
     order = list(range(len(old.steps)))
-    if [step.identity for step in old.steps] != [step.identity for step in new.steps]:
+    if old.steps != new.steps and _identities(old) != _identities(new):
         if freedom and (barred := freedom.first_barred(number, new.steps)):
             return f"{at(after, new, 0)} starts a block that changes {barred}"
         table = Table(store_test(old.steps, before.isa, memory))
@@ -130,6 +132,10 @@ def _compare_blocks(
     if ERRATUM_835769 in errata and _erratum_pairs(after, number) - _erratum_pairs(before, number):
         return f"{at(after, new, 0)} starts a block that now triggers erratum {ERRATUM_835769}"
     return None
+
+
+def _identities(block: Block) -> list[bytes | str]:
+    return [step.identity for step in block.steps]
 
 
 def _anchors(program: Program, block: Block, order: range | list[int]) -> dict[str, int]:

@@ -18,7 +18,7 @@ def main() -> None:
     from pocsnet.cli.app import app
 
     # A file becomes millions of small objects without cycles; collecting often only costs time.
-    gc.set_threshold(200_000, 20, 100)
+    gc.set_threshold(1_000_000, 20, 100)
     # Unwind as after Ctrl-C, so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

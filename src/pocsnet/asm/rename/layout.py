@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from enum import Enum, auto
 
-from pocsnet.asm.labels import NEUTRAL, Reference, Use
+from pocsnet.asm.directives import NEUTRAL
+from pocsnet.asm.labels import Reference, Use
 from pocsnet.asm.macros import WORD
 from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement
