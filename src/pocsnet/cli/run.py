@@ -88,8 +88,9 @@ class Run:
         record = None
         if self.report:
             from pocsnet.report.records import describe
+            from pocsnet.report.writing import is_page
 
-            record = describe(scheduled)
+            record = describe(scheduled, is_page(self.report))
         return FileResult(
             encode(scheduled.text),
             scheduled.text != text,

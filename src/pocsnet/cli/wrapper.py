@@ -110,8 +110,9 @@ class Wrapper:
         scheduled = schedule_program(program, self.cpu, self.options, self.threads)
         if self.report:
             from pocsnet.report.records import describe
+            from pocsnet.report.writing import is_page
 
-            self.records.append(describe(scheduled))
+            self.records.append(describe(scheduled, is_page(self.report)))
         return scheduled.text
 
     def _dependency_flags(self) -> list[str]:

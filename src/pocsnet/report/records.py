@@ -77,7 +77,7 @@ def shown(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def describe(scheduled: Scheduled) -> FileRecord:
+def describe(scheduled: Scheduled, with_matrices: bool = True) -> FileRecord:
     numbers = sorted(scheduled.blocks)
     blocks = describe_blocks(scheduled, output_of(scheduled), numbers)
     mapped = [
@@ -85,7 +85,9 @@ def describe(scheduled: Scheduled) -> FileRecord:
         for index, block in enumerate(blocks)
         if block.timeline_after and len(block.order) <= LARGEST_MATRIX
     ]
-    most = MOST_MATRICES if scheduled.options.scheduler is Scheduler.LEARNED else 0
+    most = (
+        MOST_MATRICES if with_matrices and scheduled.options.scheduler is Scheduler.LEARNED else 0
+    )
     best = nlargest(most, mapped, key=lambda index: blocks[index].before - blocks[index].after)
     matrices = {index: _matrix(scheduled, numbers[index]) for index in sorted(best)}
     name, cpu = shown(scheduled.program.source.name), shown(scheduled.cpu.name)
@@ -95,7 +97,7 @@ def describe(scheduled: Scheduled) -> FileRecord:
 def output_of(scheduled: Scheduled) -> Program:
     """The output, read again, so that a report shows what was written and not what was meant."""
     program = scheduled.program
-    return program if scheduled.text == program.source.text else program.reread(scheduled.text)
+    return program.reread(scheduled.text, in_full=False)
 
 
 def describe_blocks(

@@ -16,9 +16,13 @@ _PAGE = Path(__file__).parent / "page"
 _TIMELINES = ("timeline_before", "timeline_after")
 
 
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() == ".html"
+
+
 def write_report(path: Path, records: Sequence[FileRecord]) -> None:
     """Write the report of one run, in the format that the suffix of `path` names."""
-    text = _page(records) if path.suffix.lower() == ".html" else _json(records)
+    text = _page(records) if is_page(path) else _json(records)
     with replacing(path) as scratch:
         scratch.write_bytes(text.encode())
 
