@@ -15,12 +15,16 @@ _EXTRAS |= dict.fromkeys(("matplotlib", "onnx", "pyarrow", "safetensors", "tenso
 
 
 def main() -> None:
-    from pocsnet.cli.app import app
-
     # A file becomes millions of small objects without cycles; collecting often only costs time.
     gc.set_threshold(1_000_000, 20, 100)
     # Unwind as after Ctrl-C, so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if sys.argv[1:2] in (["schedule"], ["check"], ["explain"], ["cc"]):
+        # These use no BLAS, whose idle threads spin for 0.1 s each once NumPy is imported.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    from pocsnet.cli.app import app
+
     try:
         app()
     except InputError as error:
