@@ -53,7 +53,7 @@ others once. A block is slower if it loses half a cycle or more.
 ## Time and memory
 
 Wall time and peak memory of whole commands, start-up included, on {machine}. The project is
-{project}, compiled by GCC for the Cortex-A55; nothing was tuned on it.
+{project}, compiled by GCC for the Cortex-A55; neither network nor search was tuned on it.
 
 {times}
 """

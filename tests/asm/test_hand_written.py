@@ -109,6 +109,7 @@ BODY = "f:\n nop\n {}\n nop\n mul x4, x5, x6\n eor x7, x7, x8\n ret\n"
             "#define R x1\n.macro d n, r\n\\n\\()_lo .req \\r\n.endm\n#if 1\nd k, R\n#endif",
             "neg k_lo, x0",
         ),
+        ("a.S", "#if 1\n#define R x0\n#endif\n.macro m r=R\nneg \\r, \\r\n.endm", "m"),
         ("a.s", ".macro m\n1: add x0, x0, #1\n.endm", "m"),
         (
             "a.s",
@@ -193,6 +194,11 @@ def test_a_repeated_statement_is_read_anew_where_it_can_mean_something_else():
     assert [step.instructions[0].text for step in steps] == ["neg x1, x1", *["neg x2, x2"] * 2]
     pair = "movprfx z{0}, z1\nadd z0.s, p0/m, z0.s, z2.s\nneg x0, x0\n"
     assert len(read(pair.format(0) + pair.format("0 ").replace("x0", "x1")).blocks[0].steps) == 6
+
+
+def test_a_constant_that_measures_code_counts_its_repeats():
+    program = read("f: nop\nnop\nnop\nSIZE = . - f\nmov SIZE(%rdi), %al\n", "x86_64")
+    assert program.blocks[-1].steps[0].instructions[0].accesses[0].offset == 3
 
 
 def test_raw_bytes_in_comments_are_only_comments():

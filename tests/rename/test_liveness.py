@@ -52,6 +52,24 @@ CASES = [
     ("x86_64", "%r8", False, f"{GLOBAL} @; 1: mov $1, %r8b; mov %r8, %rax; ret"),
     ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} @; ret"),
     ("aarch64", "x9", False, f".variant_pcs other; {GLOBAL} @; bl other; ret"),
+    # Ways in and out that no edge shows
+    ("aarch64", "x9", True, f"{LOCAL} @; ret; {GLOBAL} bl h; mov x0, #0; ret"),
+    ("aarch64", "x9", False, f"{LOCAL} @; ret; {GLOBAL} bl h; .word 0; mov x0, x9; ret"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{LOCAL} @; ret; {GLOBAL} adr x3, h; blr x3; .word 0; mov x0, x9; ret",
+    ),
+    ("aarch64", "x9", False, f"{LOCAL} @; ret; .set Alias, h; {GLOBAL} bl Alias; mov x0, x9; ret"),
+    ("aarch64", "x7", False, f"{GLOBAL} .word 0; 1: cbnz x2, 1b; @; ret"),
+    ("aarch64", "x9", True, f"1: .quad 0; {GLOBAL} ldr x3, 1b; str x3, [x0]; 2: @; ret"),
+    (
+        "aarch64",
+        "x7",
+        False,
+        f"{GLOBAL} ret; 1: nop; 2: @; ret; .section .gcc_except_table; .long 1b - f",
+    ),
     # Within a function
     ("aarch64", "x9", False, f"{GLOBAL} @; cbz x2, 1f; mov x9, #0; 1: mov x0, x9; ret"),
     ("aarch64", "x9", False, f"{GLOBAL} 1: str x9, [x3]; 2: @; cbnz x2, 1b; ret"),

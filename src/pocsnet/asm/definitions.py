@@ -41,6 +41,7 @@ class Definitions:
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
     _has_unknown_include: bool = False
     _has_bare_parameters: bool = False  # after .altmacro
+    _measures_code: bool = False  # a constant may be a distance between labels
     _branches: int = 0
     _seen: set[tuple[Path, Scope]] = field(default_factory=set)
     _reach: dict[str, list[str]] = field(default_factory=dict)
@@ -76,6 +77,7 @@ class Definitions:
                 self._define(*defined)
             elif word in macros.ASSIGNMENTS:
                 self._define(assigned_name(statement), Definition(scope, statement.text))
+                self._measures_code |= "-" in statement.text
             elif word == ".altmacro":
                 self._has_bare_parameters = True
             elif self.has_macros and (statement.kind is not Kind.DIRECTIVE or word in self.table):
@@ -84,7 +86,8 @@ class Definitions:
     def are_absent(self, source: Source) -> bool:
         """Whether every statement is just what it says, as in a compiler's output."""
         is_configured = self._branches or self.assembler.define or source.preprocessed
-        return not (is_configured or self.has_macros or self.included or self._has_unknown_include)
+        has_more = self.has_macros or self.included or self._has_unknown_include
+        return not (is_configured or has_more or self._measures_code)
 
     def opaque(self, source: Source) -> dict[int, str]:
         """The instruction statements whose expansion cannot be trusted, with the reason."""
@@ -163,7 +166,7 @@ class Definitions:
         for index, inner in enumerate(body):
             if inner.word == ".macro" and "\\" not in (name := assigned_name(inner)):
                 lines = body[index + 1 : template_end(body, index)]
-                self._define(name, macros.macro(lines, scope, bare))
+                self._define(name, macros.macro(lines, scope, bare, inner.text.partition("=")[2]))
         if body[0].word != ".macro":
             self._define(_REPEAT, macros.macro(body, scope, bare))
             self._call(source, start, " ".join([_REPEAT, *heads]), scope)

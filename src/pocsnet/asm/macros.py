@@ -11,7 +11,7 @@ WORD = re.compile(f"{NAME}+")
 PIECE = re.compile(r"[\w$]+")  # `alias.4s` uses the name `alias`
 ANY = "*"  # in a name, the part that an argument supplies
 
-_SYMBOL_WORDS = {"=", ".set", ".equ", ".equiv", ".eqv", "#undef"}
+_SYMBOL_WORDS = {"=", ".set", ".equ", ".equiv", ".eqv", ".weakref", "#undef"}
 ASSIGNMENTS = _SYMBOL_WORDS | {".unreq", ".purgem"}
 _PLAIN_DIRECTIVES = re.compile(
     r"\.(inst|insn|if\w*|else\w*|endif|rept?|irpc?|endr|endm\w*|exitm|err\w*)"
@@ -69,9 +69,14 @@ def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
     return match[1], macro(body, scope, PIECE.findall(match[2] or ""))
 
 
-def macro(body: Sequence[Statement], scope: Scope, parameters: Collection[str] = ()) -> Definition:
-    """`parameters` are the names that stand for arguments without a backslash."""
-    text = "\n".join(one.text for one in body)
+def macro(
+    body: Sequence[Statement], scope: Scope, parameters: Collection[str] = (), defaults: str = ""
+) -> Definition:
+    """`parameters` are the names that stand for arguments without a backslash.
+
+    `defaults` holds the arguments that a call may leave out.
+    """
+    text = "\n".join([defaults, *(one.text for one in body)])
     hollow = _hollowed(text, parameters)
     return Definition(
         scope,

@@ -17,7 +17,7 @@ _ROLES = {
         "general": "rax..rbx rbp..r15",
         "vector": "zmm0..zmm15",
         "arguments": "rax rcx rdx rsi..r9 zmm0..zmm7",  # al counts the vector arguments
-        "results": "rax rdx zmm0 zmm1",
+        "results": "rax rdx zmm0..zmm3",  # clang returns a wide vector in four
         "preserved": "rbx rbp r12..r15",
         "chain": "r10",
         "witnesses": "rsi rdi",

@@ -3,11 +3,12 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from pocsnet.asm.directives import NEUTRAL
 from pocsnet.asm.labels import Reference, Use
-from pocsnet.asm.macros import WORD
+from pocsnet.asm.macros import WORD, names_in
 from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement
 from pocsnet.asm.step import Step
@@ -63,6 +64,22 @@ class Layout:
         start = self.program.blocks[number - 1].stop if number else 0
         return _any_between(self.hidden_code, start, self._firsts[number])
 
+    def entered_unseen(self) -> Iterator[int]:
+        """The blocks that a label may lead to through data or a change of section."""
+        statements, uses = self.program.source.statements, self.program.labels.uses
+        open_to_all = {self.leads_to(label) for label in self.exported}
+        for label in self.exported | self.typed | uses.keys():
+            number = bisect_left(self._firsts, label)
+            if number == len(self._firsts) or self.leads_to(label) is not None:
+                continue
+            # Constants often stand before a function, but then nothing branches to them.
+            is_data = number in open_to_all and not uses.get(label, Use.DATA) & Use.BRANCH
+            if (
+                statements[label].section == statements[self._firsts[number]].section
+                and not is_data
+            ):
+                yield number
+
     def ends_function(self, index: int) -> bool:
         """Whether a function is declared to end between the statement and the next break."""
         statements = self.program.source.statements
@@ -99,8 +116,8 @@ class Layout:
 
     def is_external(self, index: int, step: Step) -> bool:
         """Whether a direct branch or call names a symbol of another file, and nothing else."""
-        text = step.symbolic.lower()
-        is_defined = any(name in self.program.definitions.table for name in WORD.findall(text))
+        text = step.symbolic
+        is_defined = any(name in self.program.definitions.table for name in names_in(text))
         is_computed = "+" in text or "-" in text
         return step.relocated and not (index in self.references or is_defined or is_computed)
 

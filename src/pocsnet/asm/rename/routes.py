@@ -107,7 +107,9 @@ class _Router:
             following = self._continue(number, index, step.flow in (Flow.CALL, Flow.SYSTEM))
 
         if step.flow is Flow.CALL:
-            self._call(number, [] if following is None else [following])
+            returned_to = self._call(number, [] if following is None else [following])
+            if following is None and returned_to is not None and not layout.ends_function(index):
+                self.outside[returned_to] = EVERYTHING  # what runs after the call is not known
         elif step.flow is Flow.RETURN:
             self.successors[number].append(self.count + number)
             if self.program.isa.name == "aarch64" and step.instructions[-1].sources != (30,):
@@ -162,8 +164,11 @@ class _Router:
             self.outside[number] = EVERYTHING
             self.successors[self.indirect_return].append(self.count + number)
 
-    def _call(self, number: int, continuation: list[int]) -> None:
-        """A call overwrites nothing, since its callee may preserve more than it has to."""
+    def _call(self, number: int, continuation: list[int]) -> int | None:
+        """Add a call, and give the node through which it returns if the callee may be in the file.
+
+        A call overwrites nothing, since its callee may preserve more than it has to.
+        """
         block, convention = self.program.blocks[number], self.convention
         self.outside[number] |= convention.preserved  # an exception hands these to a landing pad
         label, target = self._destination(number)
@@ -172,12 +177,15 @@ class _Router:
             self.returns[self.count + target] += continuation
             if label not in self.layout.typed and label not in self.layout.exported:
                 self.outside[number] = self.outside[self.count + target] = EVERYTHING
-        elif not self._leaves_file(number):
-            self.outside[number] |= convention.arguments | convention.chain
-            self.calls[number].append(self.indirect_call)
-            self.successors[self.indirect_return] += continuation
-            if self.layout.is_direct(block.indices[-1], block.steps[-1]):
-                self.outside[number] = EVERYTHING
+            return self.count + target
+        if self._leaves_file(number):
+            return None
+        self.outside[number] |= convention.arguments | convention.chain
+        self.calls[number].append(self.indirect_call)
+        self.successors[self.indirect_return] += continuation
+        if self.layout.is_direct(block.indices[-1], block.steps[-1]):
+            self.outside[number] = EVERYTHING
+        return self.indirect_return
 
     def _enter_from_outside(self) -> None:
         layout, results = self.layout, self.convention.results
@@ -194,13 +202,15 @@ class _Router:
                 continue
             self.entered.add(target)
             if source is not None and statements[source].section.startswith(".gcc_except_table"):
+                # A handler may return by itself, to callers that no edge connects it with.
+                self.outside[self.count + target] = EVERYTHING
                 continue
             self.successors[self.indirect_call].append(target)
             self.returns[self.count + target].append(self.indirect_return)
             self.outside[self.count + target] |= (
                 results if exposure is Exposure.POINTER else EVERYTHING
             )
-        for number in set(range(self.count)) - self.entered:
+        for number in (set(range(self.count)) - self.entered).union(layout.entered_unseen()):
             self.outside[self.count + number] = EVERYTHING
 
     def _entries(self) -> set[int]:
