@@ -23,7 +23,7 @@ issue_width = 2
 window = 8
 retire_width = 2
 fusions = [["lui", "addi addiw"]]
-errata = ["1"]
+errata = ["835769"]
 units = { A = 1, B = 2 }
 groups = { AB = ["A", "B"] }
 queues = { Q = { size = 4, units = ["A", "B"] } }
@@ -127,6 +127,7 @@ def test_line_ends_and_byte_order_marks_change_nothing(load):
         (HEAD + 'isa = "x86_64"', "it extends is aarch64"),
         (HEAD + 'groups = { G = ["Alu"] }', r"groups.G\[1\]: unknown unit 'Alu'"),
         (HEAD + 'groups = { ALU = ["B"] }', "both a unit and a group"),
+        (HEAD + 'errata = ["835796"]', "unknown erratum '835796'.*did you mean '835769'"),
         (HEAD + 'fusions = [["aese"]]', "expected two strings"),
         (HEAD + '[[override]]\nforms = "ldr q [x]"', r"did you mean 'ldr q, \[x\]'"),
         (HEAD + '[[override]]\nforms = "*a*a*a*b"', "at most 3"),

@@ -171,3 +171,13 @@ def test_shards_of_other_settings_are_not_reused():
 def test_a_cpu_of_another_instruction_set_is_refused(data):
     with pytest.raises(InputError, match="no riscv64 block"):
         label_dataset(data, data, Teaching(Teacher.SEARCH, load_cpu("sifive-u74")))
+
+
+def test_labels_do_not_replace_a_file_of_another_kind(tmp_path):
+    data, board = tmp_path / "blocks", tmp_path / "board.toml"
+    write_records(data, random_blocks(2, 5))
+    board.write_text("format = 1")
+    with pytest.raises(InputError, match="would be overwritten"):
+        label_dataset(data, board, SEARCH)
+    assert board.read_text() == "format = 1"
+    assert label_dataset(data, data, SEARCH) == read_records(data)

@@ -197,3 +197,11 @@ def test_two_programs_always_give_two_sides():
 def test_sampling_shares_blocks_evenly():
     taken = sample_evenly(blocks_of(a=100, b=2, c=50), 22, random.Random(0))
     assert Counter(record.source for record in taken) == {"a": 10, "b": 2, "c": 10}
+
+
+def test_a_forgotten_output_name_costs_no_program(mine, tmp_path):
+    """The shell turns `-o *.o` into `-o a.o b.o`."""
+    files = {"a.o": elf("x86_64"), "b.o": elf("aarch64")}
+    with pytest.raises(InputError, match="would be overwritten"):
+        mine(files, "-o", str(tmp_path / "in/a.o"), paths=["in/b.o"])
+    assert (tmp_path / "in/a.o").read_bytes() == files["a.o"]

@@ -41,7 +41,7 @@ def test_labels_for_a_cpu_file_need_that_file(tmp_path):
     label = Label(tuple(range(5)), "search", load_cpu(tmp_path / "mine.toml").name)
     records = [record._replace(label=label) for record in plain_records(4)]
     assert evaluate(records, load_model("default"), cpu=str(tmp_path / "mine.toml")).blocks == 4
-    with pytest.raises(InputError, match="unknown CPU 'mine'"):
+    with pytest.raises(InputError, match="CPU 'mine'; give its file"):
         evaluate(records, load_model("default"))
 
 

@@ -11,7 +11,7 @@ from pocsnet.cli.train import train
 from pocsnet.errors import InputError
 from pocsnet.model.kinds import Features
 from pocsnet.training.checkpoints import read_checkpoint
-from pocsnet.training.data.records import Record, Split, write_records
+from pocsnet.training.data.records import Label, Record, Split, write_records
 from pocsnet.training.recipe import Mode
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
@@ -49,6 +49,7 @@ def test_two_processes_train_a_model_that_schedules_and_scores(data, tmp_path):
         ({"width": 20}, "multiple of 8"),
         ({"steps": 0}, "steps must be positive"),
         ({"rate": float("nan")}, "rate must be positive"),
+        ({"seed": 1 << 64}, "seed must be"),
         ({"sweeps": 0}, "1 or more sweeps"),
         ({"mode": Mode.REINFORCEMENT, "features": Features.CODE}, "needs timing features"),
         ({"mode": Mode.REINFORCEMENT, "cpu": ["cortex-a55"]}, "no block is for cortex-a55"),
@@ -85,3 +86,43 @@ def test_evaluation_selects_blocks_and_refuses_a_mismatch(data, capsys):
     write_records(data, [ARM_BLOCK])
     with pytest.raises(InputError, match="x86_64 code, not aarch64"):
         evaluate(data, "gcc-x86")
+
+
+def test_a_folder_that_cannot_hold_the_run_is_refused(data, tmp_path):
+    (tmp_path / "model.onnx").write_text("kept")
+    for output, message in ((tmp_path, "overwritten"), (data, "a file"), (data / "\udcff", "UTF")):
+        with pytest.raises(InputError, match=message):
+            train([data], output, steps=1)
+    assert (tmp_path / "model.onnx").read_text() == "kept"
+
+
+def test_a_rerun_notices_another_start_or_an_edited_cpu_file(data, tmp_path):
+    board, first, second = tmp_path / "board.toml", tmp_path / "first", tmp_path / "second"
+    board.write_text('format = 1\nextends = "atom"\n')
+    options = {"mode": Mode.REINFORCEMENT, "cpu": [str(board)], "steps": 1, "width": 8, "depth": 1}
+    train([data], first, **options)
+    for _ in range(2):
+        train([data], second, start_from=first, **options)
+    with pytest.raises(InputError, match="starting point"):
+        train([data], first, start_from=second, **options)
+    board.write_text(board.read_text() + "issue_width = 1")
+    with pytest.raises(InputError, match="CPU checksum"):
+        train([data], first, **options)
+
+
+def test_labels_for_one_cpu_never_pass_for_another(data, tmp_path):
+    write_records(data, [ARM_BLOCK._replace(label=Label((1, 0), "search", "cortex-a55"))])
+    with pytest.raises(InputError, match="labels are for cortex-a55"):
+        train([data], tmp_path / "run", cpu=["cortex-a53"])
+    with pytest.raises(InputError, match="labels are for cortex-a55"):
+        evaluate(data, "default", cpu="cortex-a53")
+
+
+def test_mixed_data_with_labels_from_a_cpu_file_can_be_scored(data, tmp_path, capsys):
+    (tmp_path / "board.toml").write_text('format = 1\nextends = "cortex-a55"')
+    labelled = ARM_BLOCK._replace(label=Label((1, 0), "search", "board"))
+    write_records(data, [labelled, *plain_records(2)])
+    with pytest.raises(InputError, match="give its file with --cpu"):
+        evaluate(data, "default")
+    evaluate(data, "default", cpu=str(tmp_path / "board.toml"), as_json=True)
+    assert json.loads(capsys.readouterr().out)["blocks"] == 3

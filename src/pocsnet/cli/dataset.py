@@ -46,14 +46,13 @@ def mine(
 ) -> None:
     """Collect the distinct basic blocks of programs."""
     from pocsnet.training.data.mining import Filter, Miner, programs_in
-    from pocsnet.training.data.records import Split, read_records, write_records
+    from pocsnet.training.data.records import Split, check_output, read_records, write_records
     from pocsnet.training.data.splitting import split_by_program
 
     programs = programs_in(paths, by_path)
-    if output.is_dir():
-        raise InputError(f"{output}: is a folder, but a data set is one file")
     if output.exists() and any(map(output.samefile, [*programs, *(exclude or ())])):
         raise InputError(f"{output}: the output would overwrite an input")
+    check_output(output)
     excluded = (record for data in exclude or () for record in read_records(data))
     miner = Miner(Filter(tuple(length or ()), gcc_only), tell, excluded)
     with progress_bar(sum(file.stat().st_size for file in programs), False, "mining") as advance:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pocsnet.asm.errata import ERRATUM_835769
 from pocsnet.asm.isa import ISA_NAMES
 from pocsnet.cpu.description import (
     MOST_NAMES,
@@ -180,6 +181,7 @@ def _machine(file: _Value, base: Cpu) -> Cpu:
     if UNTRACKED in paths:
         file.get("forwarding").refuse(f"the name {UNTRACKED!r} is reserved")
     fusions = file.get("fusions", [list(pair) for pair in base.fusions])
+    errata = file.get("errata", [*base.errata]).items()
     return replace(
         base,
         source=file.get("source", base.source).text(),
@@ -191,7 +193,7 @@ def _machine(file: _Value, base: Cpu) -> Cpu:
         queues=queues,
         forwarding=paths,
         fusions=frozenset(pair for entry in fusions.items() for pair in _fused_pairs(entry)),
-        errata=frozenset(entry.text() for entry in file.get("errata", [*base.errata]).items()),
+        errata=frozenset(entry.choice([ERRATUM_835769], "erratum") for entry in errata),
     )
 
 

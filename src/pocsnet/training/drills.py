@@ -1,6 +1,7 @@
 """Records as scheduling problems, for the models that see timing features."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -52,10 +53,22 @@ def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterable[tuple[str
         for name in names:
             groups.setdefault(name, []).append(record)
     for name, own in groups.items():
+        if name not in (*offered, *shipped_names()) and not Path(name).is_file():
+            raise InputError(f"the labels are for the CPU {name!r}; give its file with --cpu")
         isa = load_cpu(name).isa
         if stranger := next((record for record in own if record.isa != isa), None):
             raise InputError(f"{name} cannot run the {stranger.isa} block {stranger.code.hex()}")
     return groups.items()
+
+
+def check_posed(records: Sequence[Record], cpus: Sequence[str]) -> None:
+    """Labels outrank `--cpu`; a result for their CPU must not pass as one for the CPU asked for."""
+    posed = {name for name, _ in by_cpu(records, cpus)}
+    if cpus and posed and posed.isdisjoint(cpus):
+        raise InputError(
+            f"no block is for {', '.join(cpus)}: the labels are for {', '.join(sorted(posed))}; "
+            "drop --cpu, or label the blocks again"
+        )
 
 
 def graph_of_block(block: Block, record: Record) -> Graph:

@@ -11,7 +11,7 @@ from pocsnet.model.inputs import batches
 from pocsnet.ordering import WINDOW
 from pocsnet.search.problems import problems_of, windows
 from pocsnet.training.data.records import Record
-from pocsnet.training.drills import by_cpu, graph_of_block
+from pocsnet.training.drills import by_cpu, check_posed, graph_of_block
 from pocsnet.training.examples import Block, block_of, code_examples
 from pocsnet.training.metrics import Metrics, decoded, measure
 from pocsnet.training.recipe import Decode
@@ -35,16 +35,19 @@ def evaluate(
         raise InputError("there is no block to score")
     if (longest := max(record.length for record in records)) > LONGEST:
         raise InputError(f"a block has {longest} instructions; at most {LONGEST} can be scored")
-    for isa in sorted({record.isa for record in records}):
+    isas = sorted({record.isa for record in records})
+    for isa in isas:
         model.check_isa(isa)
-        if cpu and load_cpu(cpu).isa != isa:
-            raise InputError(f"{cpu} does not run the {isa} blocks of this data set")
+    if cpu and load_cpu(cpu).isa not in isas:
+        raise InputError(f"{cpu} does not run the {' or '.join(isas)} blocks of this data set")
     rng = np.random.default_rng(seed)
     if model.reads_code:
         blocks = [block_of(record).shuffled(rng) for record in records]
         return measure(blocks, _code_orders(blocks, model, decode))
     blocks, orders = [], []
-    firsts = {load_cpu(name).isa: name for name in reversed([cpu] if cpu else shipped_names())}
+    asked = [cpu] if cpu else []
+    check_posed(records, asked)
+    firsts = {load_cpu(name).isa: name for name in reversed([*asked, *shipped_names()])}
     for name, own in by_cpu(records, list(firsts.values())):
         shuffled = [block_of(record).shuffled(rng) for record in own]
         blocks += shuffled

@@ -18,6 +18,8 @@ import torch
 from torch import distributed, nn
 from torch.utils.tensorboard import SummaryWriter
 
+from pocsnet.cpu import load_cpu, shipped_names
+from pocsnet.cpu.writer import to_toml
 from pocsnet.errors import InputError
 from pocsnet.layers import ProjectionError
 from pocsnet.model.inference import RUN_MODEL
@@ -25,6 +27,7 @@ from pocsnet.model.kinds import Features
 from pocsnet.ordering import WINDOW
 from pocsnet.training.checkpoints import read_checkpoint, resume, save_checkpoint
 from pocsnet.training.data.records import Record, Split
+from pocsnet.training.drills import check_posed
 from pocsnet.training.export import export
 from pocsnet.training.network import Network
 from pocsnet.training.objectives import Lessons
@@ -66,12 +69,15 @@ def train(
     If the folder holds a checkpoint of the same run, training continues from it. A run that is
     limited by steps alone then ends, on a CPU, with exactly the weights of an unbroken one.
     """
+    _check_folder(setup.folder)
     usable = [record for record in records if 1 < record.length <= WINDOW]
     learnt = [record for record in usable if record.split == Split.TRAIN]
     if not learnt:
         raise InputError(f"no block of 2 to {WINDOW} instructions is in the training split")
     if architecture.features == Features.CODE:
         architecture = replace(architecture, isa=_only_isa(usable, recipe))
+    else:
+        check_posed(learnt, recipe.cpus)
     held_out = [record for record in usable if record.split == Split.VALIDATION]
     stride = 1 + sum(record.length for record in held_out) // MOST_VALIDATED
 
@@ -89,7 +95,8 @@ def train(
         )
         if architecture.features == Features.TIMING and not lessons.drills:
             raise InputError(
-                f"no block is for {', '.join(recipe.cpus)}; the first is {learnt[0].isa} code"
+                f"no block is for {', '.join(recipe.cpus)} in the training split; "
+                f"the first is {learnt[0].isa} code"
             )
         if not lessons.shelves:
             raise InputError("every training block is already as fast as it can be")
@@ -106,6 +113,15 @@ def train(
                 setup.half,
             )
     return run.network
+
+
+def _check_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, but a run needs a folder")
+    if (folder / RUN_MODEL).exists() and not (folder / CHECKPOINT).exists():
+        raise InputError(f"{folder / RUN_MODEL} would be overwritten; write to another folder")
+    if os.fsencode(folder).decode(errors="replace") != str(folder):
+        raise InputError(f"{folder}: TensorBoard needs a folder whose name is in UTF-8")
 
 
 def _only_isa(records: Sequence[Record], recipe: Recipe) -> str:
@@ -172,6 +188,12 @@ class _Run:
         self.settings = (
             asdict(architecture) | asdict(recipe) | {"data": data, "processes": processes}
         )
+        # Files may change under the same name, so their contents are part of the run.
+        if setup.start_from:
+            first = (setup.start_from / CHECKPOINT).read_bytes()
+            self.settings["starting point"] = f"{zlib.crc32(first):08x}"
+        if files := [to_toml(load_cpu(cpu)) for cpu in recipe.cpus if cpu not in shipped_names()]:
+            self.settings["CPU checksum"] = f"{zlib.crc32(''.join(files).encode()):08x}"
         progress = resume(setup.folder / CHECKPOINT, self.network, self.optimizer, self.settings)
         self.step: int = progress.get("step", 0)
         self.seconds: float = progress.get("seconds", 0.0)

@@ -76,5 +76,5 @@ class Recipe:
         for name in ("steps", "minutes", "batch", "rate"):
             value = getattr(self, name)
             _require(value is None or value > 0, f"{name} must be positive, not {value}")
-        for name in ("weight_decay", "seed"):
-            _require(getattr(self, name) >= 0, f"{name.replace('_', ' ')} must not be negative")
+        _require(self.weight_decay >= 0, "weight decay must not be negative")
+        _require(0 <= self.seed < 1 << 64, f"seed must be from 0 to below 2^64, not {self.seed}")

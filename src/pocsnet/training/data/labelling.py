@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 from pocsnet.errors import InputError
-from pocsnet.training.data.records import Record, read_records, write_records
+from pocsnet.training.data.records import Record, check_output, read_records, write_records
 from pocsnet.training.data.teachers import teach
 from pocsnet.training.data.teaching import Teacher, Teaching
 from pocsnet.workers import process_pool
@@ -71,8 +71,7 @@ def label_dataset(
     wanted = [record for record in records if record.isa == teaching.cpu.isa]
     if not wanted:
         raise InputError(f"{source}: it has no {teaching.cpu.isa} block for {teaching.cpu.name}")
-    if output.is_dir():
-        raise InputError(f"{output}: is a folder, but a data set is one file")
+    check_output(output)
     size = SHARD_SIZES[teaching.teacher]
     run = hashlib.sha256(teaching.digest() + source.read_bytes()).hexdigest()[:12]
     folder = output.with_name(f"{output.name}.{run}.shards")

@@ -16,6 +16,7 @@ from pocsnet.files import replacing
 
 FORMAT_VERSION = 1
 VERSION_KEY = b"pocsnet.dataset"
+PARQUET_MAGIC = b"PAR1"
 ROWS_PER_GROUP = 1 << 19
 
 
@@ -81,6 +82,16 @@ SCHEMA = pa.schema(
     ],
     metadata={VERSION_KEY: str(FORMAT_VERSION)},
 )
+
+
+def check_output(path: Path) -> None:
+    """Refuse to put a data set in the place of a program or a CPU file, as in `-o *.s`."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, but a data set is one file")
+    if path.is_file() and path.suffix.lower() != ".parquet":
+        with path.open("rb") as file:
+            if file.read(len(PARQUET_MAGIC)) not in (PARQUET_MAGIC, b""):
+                raise InputError(f"{path}: is no data set, and would be overwritten; change -o")
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
