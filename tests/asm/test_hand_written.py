@@ -188,6 +188,31 @@ def test_the_targets_of_computed_jumps_stay_put(jump, start):
     assert movable(read(f"f:\n{jump}\n.Lt: {start}\n{table}.Lend: ret\n")) == set()
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "jal t0, 1f\n1: add t0, t0, a1\nmv t1, t0\ncall g\nrun:",
+        ".data\n1: .quad run\n.text\nld t0, 1b\nadd t0, t0, a1\njr t0\n.globl run\nrun:",
+        "lla t0, run\njr 8(t0)\n.globl run\nrun:",
+        "addi ra, ra, 8\nret\n.globl run\nrun: call f",
+    ],
+)
+def test_code_that_is_entered_in_its_middle_stays_put(entry):
+    run = "".join(f"neg a{number}, a{number}\n" for number in range(2, 8))
+    assert movable(read(f"f:\n{entry}\n{run}ret\n", "riscv64")) == set()
+
+
+def test_a_table_of_distances_holds_nothing_back():
+    jump = "f: adr x5, 2f\nldrh w3, [x5, x3]\nsub x5, x5, x3\nbr x5\n"
+    text = f"{jump}1: nop\nneg x6, x6\nneg x7, x7\nret\n2: .hword 2b - 1b\n"
+    assert movable(read(text)) == {"neg x6, x6", "neg x7, x7"}
+
+
+def test_names_need_not_be_ascii():
+    program = read('.globl größe\ngröße: bl größe\n.ascii "ö"\n')
+    assert program.blocks[0].function == "größe"
+
+
 def test_a_repeated_statement_is_read_anew_where_it_can_mean_something_else():
     text = "r .req x1\nneg r, r\n.unreq r\nr .req x2\nneg r, r\nneg r, r\n"
     steps = [step for block in read(text).blocks for step in block.steps]

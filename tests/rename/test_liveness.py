@@ -27,6 +27,7 @@ SAVE = "stp x19, x30, [sp, #-16]!"
 RESTORE = "ldp x19, x30, [sp], #16"
 OVERWRITE = "mov x19, #1; str x19, [x0]"
 FRAME = "stp x29, x30, [sp, #-16]!; mov x29, {}; str x29, [x0]; 1: @; ldp x29, x30, [sp], #16; ret"
+DEFINES_G = ".macro start n; .globl \\n; \\n: ; .endm; start g; mov x0, x9; ret"
 CASES = [
     # The standard conventions
     ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
@@ -70,6 +71,21 @@ CASES = [
         False,
         f"{GLOBAL} ret; 1: nop; 2: @; ret; .section .gcc_except_table; .long 1b - f",
     ),
+    ("aarch64", "x9", False, f"{GLOBAL} @; b g; {DEFINES_G}"),
+    ("aarch64", "x9", False, f"{GLOBAL} @; blr x3; ret; {DEFINES_G}"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{LOCAL} ret; 1: nop; 2: @; ret; {GLOBAL} bl h; mov x0, x9; ret; .data; .quad 1b",
+    ),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} adr x30, 1f; b h; 1: mov x0, x9; brk #0; .globl h; {LOCAL} @; ret",
+    ),
+    ("riscv64", "t2", False, f"{GLOBAL} @; tail other"),
     # Within a function
     ("aarch64", "x9", False, f"{GLOBAL} @; cbz x2, 1f; mov x9, #0; 1: mov x0, x9; ret"),
     ("aarch64", "x9", False, f"{GLOBAL} 1: str x9, [x3]; 2: @; cbnz x2, 1b; ret"),

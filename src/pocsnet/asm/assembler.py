@@ -41,6 +41,7 @@ _RESPELLINGS = {
     "aarch64": [_EXTENSIONS],
     "riscv64": [],
 }
+_FOREIGN = re.compile(r'("(?:[^"\\\n]|\\.)*")|[^\x00-\xa0]')
 _PROBE = "pocsnet-probe"
 _ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
 
@@ -77,6 +78,8 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
         dialects = ["all", isa_name, *["intel"] * (".intel_syntax" in text)]
         for pattern, replacement in (row for name in dialects for row in _RESPELLINGS[name]):
             text = re.sub(pattern, replacement, "\n" + text)[1:]
+        if not text.isascii():  # LLVM takes no such characters in a bare name, but GCC writes them
+            text = _FOREIGN.sub(lambda found: found[1] or f"u{ord(found[0]):x}", text)
         features = [f"+{name}" for name in _FEATURES[isa_name].split()]
         command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
         command += ["-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]

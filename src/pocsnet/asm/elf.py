@@ -43,9 +43,10 @@ class Object:
     symbol_sections: np.ndarray  # 0 for a symbol that is in no section
     symbol_names: int  # where the string table starts in `data`
 
-    def exported(self) -> frozenset[str]:
-        """The names of the global and weak symbols that it defines."""
-        chosen = self.symbols["name"][(self.symbols["info"] >> 4 != 0) & (self.symbol_sections > 0)]
+    def global_names(self, defined: bool) -> frozenset[str]:
+        """The global and weak symbols that it defines, or those that it leaves to other files."""
+        is_global = self.symbols["info"] >> 4 != 0
+        chosen = self.symbols["name"][is_global & ((self.symbol_sections > 0) == defined)]
         starts = (self.symbol_names + chosen.astype(np.int64)).tolist()
         return frozenset(decode(self.data[at : self.data.index(0, at)]) for at in starts)
 

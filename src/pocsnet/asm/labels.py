@@ -43,6 +43,7 @@ class Reference(NamedTuple):
 @dataclass
 class Labels:
     in_code: bytearray  # by statement: whether an instruction is what follows
+    undefined: frozenset[str]  # the symbols that the assembler left to other files
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
     references: list[Reference] = field(default_factory=list)
@@ -77,7 +78,7 @@ class Labels:
 
 
 def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labels:
-    labels = Labels(bytearray(len(source.statements)))
+    labels = Labels(bytearray(len(source.statements)), probed.undefined)
     _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     for index, statement in enumerate(source.statements):

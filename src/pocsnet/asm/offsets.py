@@ -13,6 +13,8 @@ from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step, is_pc_relative
 
 _OWN_ADDRESS = "it uses its own address"
+_LOOK_BACK = 64  # statements before a jump in which its target is looked for
+_DISPLACED = re.compile(r"jalr \w+, (?!0\()")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
 _COMPUTED_JUMP = re.compile(r"\b(bl?r\w*|ret\s+x\d+|j(al)?r|(jmp|call)q?\s*(\*|r\w\w?\b))", re.I)
 
@@ -43,6 +45,8 @@ def measured_code(
             whole.add(function(target))
         elif offset:
             yield _span(steps, target, offset), "an offset from a label spans it"
+        elif _reads_own_address(steps, origin, target):
+            whole.add(function(target))
         elif reference.use is Use.CODE and entries[target] < 2:
             if target not in labels.functions and steps[origin]:
                 whole.add(function(target))
@@ -62,12 +66,53 @@ def measured_code(
             elif set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
                 whole.add(function(index))
 
+    # Compilers, which sign their output, compute the target of a jump only from a table.
+    is_compiled = any(one.word == ".ident" for _, one in source.select(Kind.DIRECTIVE))
+    computed = [] if is_compiled else [at for at in range(len(steps)) if _is_computed(steps, at)]
+    for index in computed:
+        step = steps[index]
+        is_return = step and (step.flow is Flow.RETURN or "(ra)" in step.instructions[-1].text)
+        whole.add(range(len(steps)) if is_return else function(index))  # any caller may be hit
+    if users := set(map(function, computed)):
+        whole |= {
+            function(one.target)
+            for one in labels.references
+            if labels.in_code[one.target]
+            and (one.use is Use.DATA or (one.use is Use.CODE and function(one.source) in users))
+        }
+
     jumps = {
         user: any(_may_jump_anywhere(source, steps, index, definitions) for index in user)
         for user in {user for user, _ in suspects}
     }
     for span in whole | {home for user, home in suspects if jumps[user]}:
         yield span, "its function computes addresses of instructions"
+
+
+def _reads_own_address(steps: list[Step | None], origin: int, target: int) -> bool:
+    """A call to the very next instruction is there only for its return address."""
+    step = steps[origin]
+    is_near = step and step.flow is Flow.CALL and origin < target < origin + 4
+    return bool(is_near) and not any(steps[origin + 1 : target])
+
+
+def _is_computed(steps: list[Step | None], index: int) -> bool:
+    """Whether this jumps to the result of arithmetic, other than on an entry of a table."""
+    step = steps[index]
+    if not step or step.flow not in (Flow.INDIRECT, Flow.RETURN) or step.symbolic:
+        return False
+    jump = step.instructions[-1]
+    wanted, is_computed = 0 if jump.accesses else jump.reads, bool(_DISPLACED.match(jump.text))
+    for earlier in reversed(steps[max(index - _LOOK_BACK, 0) : index]):
+        if not earlier or not earlier.writes & wanted:
+            continue
+        last, wanted = earlier.instructions[-1], wanted & ~earlier.writes
+        if any(0 < access.size < 8 for access in last.accesses):
+            return False  # narrower than a pointer: the distance to some label
+        if not (last.accesses or earlier.symbolic or earlier.flow or earlier.barrier):
+            is_computed |= not last.moves or last.moves[0].offset != 0
+            wanted |= earlier.reads
+    return is_computed
 
 
 def _may_jump_anywhere(

@@ -32,6 +32,7 @@ class Probe:
     steps: list[Step | None]
     thread_local: list[int]  # the statements that name thread-local storage
     exported: frozenset[str]  # the global symbols that it defines
+    undefined: frozenset[str]
 
 
 def probe(
@@ -50,7 +51,7 @@ def probe(
     firsts, indices, keys = repeats.divide(source)
     new = wanted.copy()
     new[indices] = False
-    found = Probe([None] * len(new), [], frozenset())
+    found = Probe([None] * len(new), [], frozenset(), frozenset())
     if new.any() or not indices:
         try:
             found = _assembled(source, isa, assembler, definitions, new, indices)
@@ -109,7 +110,8 @@ def _assembled(
                 step = step_of(instructions)
             known[key] = step
         steps[index] = step
-    return Probe(steps, indices[counts[_THREAD_LOCAL] > 0].tolist(), result.exported())
+    thread_local = indices[counts[_THREAD_LOCAL] > 0].tolist()
+    return Probe(steps, thread_local, result.global_names(True), result.global_names(False))
 
 
 def _marked_text(source: Source, wanted: list[bool], left_out: Sequence[int]) -> str:

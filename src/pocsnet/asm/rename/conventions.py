@@ -61,7 +61,7 @@ class Convention:
     arguments: int
     results: int
     preserved: int
-    chain: int  # a nested function's frame, which only an indirect call can pass to another file
+    chain: int  # a nested function's frame, which any call may pass
     witnesses: int  # scratch here, but preserved by each stricter convention that compilers offer
     never_kept: int  # the linker's own stubs overwrite these, so no convention preserves them
     spellings: Mapping[tuple[str, int], str]  # by width and unit

@@ -1,7 +1,7 @@
 """What stands between the blocks of a file, and how each label can be reached."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -59,6 +59,10 @@ class Layout:
         if number == len(self._firsts) or _any_between(self._breaks, index, self._firsts[number]):
             return None
         return number
+
+    def block_of(self, index: int) -> int:
+        """The block that holds an instruction."""
+        return bisect_right(self._firsts, index) - 1
 
     def follows_hidden_code(self, number: int) -> bool:
         start = self.program.blocks[number - 1].stop if number else 0
@@ -119,7 +123,8 @@ class Layout:
         text = step.symbolic
         is_defined = any(name in self.program.definitions.table for name in names_in(text))
         is_computed = "+" in text or "-" in text
-        return step.relocated and not (index in self.references or is_defined or is_computed)
+        is_foreign = not self.program.labels.undefined.isdisjoint(WORD.findall(text)[1:])
+        return is_foreign and not (index in self.references or is_defined or is_computed)
 
     def exposures(self, followed: set[int]) -> list[tuple[int, int | None, Exposure]]:
         """(label, the statement that names it, how), but for the branches in `followed`."""

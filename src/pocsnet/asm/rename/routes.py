@@ -10,6 +10,7 @@ from itertools import chain
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.labels import Use
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
 from pocsnet.asm.rename.frames import callers_values, frame_registers
@@ -148,7 +149,8 @@ class _Router:
         index, step = block.indices[-1], block.steps[-1]
         if not (self.layout.is_direct(index, step) and self.layout.is_external(index, step)):
             return False
-        self.outside[number] |= self.convention.arguments | self.convention.preserved
+        convention = self.convention
+        self.outside[number] |= convention.arguments | convention.chain | convention.preserved
         variant = self.layout.variant_names
         if variant and variant & set(step.symbolic.replace("@", " ").split()):
             self.outside[number] = EVERYTHING
@@ -189,7 +191,8 @@ class _Router:
 
     def _enter_from_outside(self) -> None:
         layout, results = self.layout, self.convention.results
-        statements = self.program.source.statements
+        statements, blocks = self.program.source.statements, self.program.blocks
+        uses = self.program.labels.uses
         exported = {layout.leads_to(label) for label in layout.exported}
         for number in range(self.count):
             if number in exported:
@@ -197,14 +200,23 @@ class _Router:
                 self.outside[self.count + number] |= results
             elif layout.follows_hidden_code(number):
                 self.outside[self.count + number] = EVERYTHING
+        if layout.hidden_code:  # a macro may define a function that a pointer leads to
+            self.outside[self.indirect_call] = EVERYTHING
+        jumping = {one.function for one in blocks if one.steps[-1].flow is Flow.INDIRECT}
         for label, source, exposure in layout.exposures(self.followed):
             if (target := layout.leads_to(label)) is None:
                 continue
             self.entered.add(target)
-            if source is not None and statements[source].section.startswith(".gcc_except_table"):
+            is_inner = label not in layout.typed and label not in layout.exported
+            is_pad = source and statements[source].section.startswith(".gcc_except_table")
+            if is_pad or (is_inner and blocks[target].function not in jumping):
                 # A handler may return by itself, to callers that no edge connects it with.
                 self.outside[self.count + target] = EVERYTHING
+            if is_pad:
                 continue
+            if is_inner and source and self.program.steps[source] and not uses[label] & Use.DATA:
+                # It may be a return address, set by hand.
+                self.outside[self.count + layout.block_of(source)] = EVERYTHING
             self.successors[self.indirect_call].append(target)
             self.returns[self.count + target].append(self.indirect_return)
             self.outside[self.count + target] |= (
