@@ -6,7 +6,9 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from pocsnet.asm.assembler import Assembler, AssemblyError
@@ -30,11 +32,16 @@ class Wrapper:
     threads: int
     report: Path | None
     records: list[Any] = field(default_factory=list)
+    # Loading the scheduler takes about as long as compiling a file, so the two overlap.
+    _loader: Thread = field(
+        default_factory=lambda: Thread(target=import_module, args=["pocsnet.pipeline"])
+    )
 
     def run(self) -> int:
         """Return the compiler's exit status."""
         call = self.invocation
         status, built = 0, {}
+        self._loader.start()
         with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
             for number, source in enumerate(one for one in call.inputs if one.language):
                 stem = Path(source.path).stem
@@ -101,6 +108,7 @@ class Wrapper:
         return with_line_markers(lex(text, source.path, self.cpu.isa))
 
     def _scheduled(self, text: str, source: Input) -> str:
+        self._loader.join()
         from pocsnet.pipeline import schedule_program
 
         announce_compilation()
