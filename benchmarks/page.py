@@ -56,6 +56,9 @@ Wall time and peak memory of whole commands, start-up included, on {machine}. Th
 {project}, compiled by GCC for the Cortex-A55; neither network nor search was tuned on it.
 
 {times}
+
+For `cc`, "beyond start-up" is what the build takes in extra time once the 21-line run's time is taken off
+for each file. It can be negative, because start-up overlaps the compiler when a core is free.
 """
 
 Row = Sequence[str]

@@ -89,9 +89,9 @@ def test_a_symbol_spelled_like_a_register_is_not_a_register():
 
 @pytest.mark.parametrize(("prefix", "width", "is_proved"), [("", "x", True), ("v", "y", False)])
 def test_legacy_sse_keeps_the_upper_halves_that_avx_code_reads(prefix, width, is_proved):
-    copy = f"{prefix}movups (%rsi), %xmm2\n{prefix}movups %xmm2, (%rdx)\n"
-    old = f".globl f\nf:\n{copy}1:\nmovaps %xmm0, %xmm3\n{prefix}movups %{width}mm3, (%rdi)\nret\n"
-    before, after = (read(text, "x86_64") for text in (old, old.replace("xmm2", "xmm3")))
+    copy = f"{prefix}movups (%rsi), %xmm4\n{prefix}movups %xmm4, (%rdx)\n"
+    old = f".globl f\nf:\n{copy}1:\nmovaps %xmm0, %xmm5\n{prefix}movups %{width}mm5, (%rdi)\nret\n"
+    before, after = (read(text, "x86_64") for text in (old, old.replace("xmm4", "xmm5")))
     assert (differences(before, after, Memory.ORDERED, rename=True) == []) == is_proved
 
 
