@@ -57,7 +57,7 @@ Wall time and peak memory of whole commands, start-up included, on {machine}. Th
 
 {times}
 
-For `cc`, "beyond start-up" is what the build takes in extra time once the 21-line run's time is taken off
+For `cc`, "beyond start-up" is the build's extra time, less the time of the 21-line run
 for each file. It can be negative, because start-up overlaps the compiler when a core is free.
 """
 

@@ -39,9 +39,15 @@ class Wrapper:
 
     def run(self) -> int:
         """Return the compiler's exit status."""
+        self._loader.start()
+        try:
+            return self._run()
+        finally:
+            self._loader.join()  # an import fails noisily once the interpreter is shutting down
+
+    def _run(self) -> int:
         call = self.invocation
         status, built = 0, {}
-        self._loader.start()
         with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
             for number, source in enumerate(one for one in call.inputs if one.language):
                 stem = Path(source.path).stem
