@@ -13,8 +13,9 @@ from pocsnet.cpu.simulate import scratch_for
 from pocsnet.errors import InputError
 from pocsnet.options import Options, Scheduler
 from pocsnet.ordering import solve
+from pocsnet.search.climbing import run_climb
 from pocsnet.search.cost import total_cycles
-from pocsnet.search.improve import run_climb, search
+from pocsnet.search.improve import search
 from pocsnet.search.listing import list_schedule
 from pocsnet.search.problems import Problems, assemble, starts_of
 from pocsnet.search.standing import Standing

@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.layout import WINDOW, Ints
 from pocsnet.cpu.pipes import wide
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
 from pocsnet.jit import fused, numeric
 from pocsnet.search.beam import scramble
 from pocsnet.search.cost import list_operations
-from pocsnet.search.problems import Longs, Problems
+from pocsnet.search.problems import Flags, Longs, Problems
+from pocsnet.search.standing import Standing
 
 DRAWS_PER_TRIAL = 12  # draws that change nothing cost no trial, within this limit
+TIDY_TRIALS = 100
 
 
 class Climb(NamedTuple):
@@ -23,6 +25,38 @@ class Climb(NamedTuple):
     goals: Longs  # a block stops when its total is down to this
     seed: int
     tidy: bool = False  # try only moves that bring the order closer to the input order
+
+
+def run_climb(standing: Standing, blocks: Flags, trials: int, seed: int) -> None:
+    """One local search of these blocks. A short block has few moves, and gets fewer trials."""
+    if not (trials and blocks.any()):
+        return
+    problems = standing.problems
+    sizes = problems.sizes.astype(np.int64)
+    allowed = np.minimum(trials, trials * sizes**2 // 800 + 1) * blocks
+    passes = _trial_passes(problems)
+    goals = standing.bounds * (passes == problems.passes)
+    standing.offer(climb(problems, standing.orders, Climb(allowed, passes, goals, seed)))
+
+
+def tidy(standing: Standing, blocks: Flags, seed: int) -> None:
+    """Take back the moves in these blocks that gain nothing.
+
+    An out-of-order core overlaps dozens of blocks, so what a move does to the whole run cannot be
+    foreseen. The fewer moves, the less there is to go wrong.
+    """
+    problems = standing.problems
+    trials = np.minimum(TIDY_TRIALS, 4 * problems.sizes.astype(np.int64)) * blocks
+    settings = Climb(trials, _trial_passes(problems), np.zeros_like(trials), seed, tidy=True)
+    standing.offer(climb(problems, standing.orders, settings))
+
+
+def _trial_passes(problems: Problems) -> Longs:
+    """An out-of-order loop is tried on enough passes to fill the window, not on all of them."""
+    if problems.in_order:
+        return problems.passes
+    enough = 2 + problems.ops.core[WINDOW] // np.maximum(problems.sizes, 1)
+    return np.minimum(problems.passes, np.clip(enough, 3, 12))
 
 
 def climb(problems: Problems, orders: Ints, settings: Climb) -> Ints:

@@ -3,12 +3,10 @@
 from itertools import cycle
 from typing import NamedTuple
 
-import numpy as np
-
-from pocsnet.cpu.layout import UNIT_COUNT, WINDOW, Ints
+from pocsnet.cpu.layout import UNIT_COUNT, Ints
 from pocsnet.search.beam import Beam, beam_search
-from pocsnet.search.climbing import Climb, climb
-from pocsnet.search.problems import Flags, Longs, Problems
+from pocsnet.search.climbing import run_climb
+from pocsnet.search.problems import Flags, Problems
 from pocsnet.search.standing import Standing
 
 
@@ -30,7 +28,6 @@ STYLES = (
     Beam(0, rank_weight=4, stall_weight=32, write_back_weight=64, bound_weight=128, noise=32),
     Beam(0, rank_weight=24, stall_weight=160, tail_weight=8, noise=200),
 )
-TIDY_TRIALS = 100
 SHORT = 32  # jobs; a longer block is searched for ties too, since they open new ways
 
 
@@ -72,35 +69,3 @@ def run_beam(standing: Standing, blocks: Flags, beam: Beam, seed: int) -> None:
         standing.offer(orders)
     if beam.strict or not has_groups:
         standing.prove(complete)
-
-
-def run_climb(standing: Standing, blocks: Flags, trials: int, seed: int) -> None:
-    """One local search of these blocks. A short block has few moves, and gets fewer trials."""
-    if not (trials and blocks.any()):
-        return
-    problems = standing.problems
-    sizes = problems.sizes.astype(np.int64)
-    allowed = np.minimum(trials, trials * sizes**2 // 800 + 1) * blocks
-    passes = _trial_passes(problems)
-    goals = standing.bounds * (passes == problems.passes)
-    standing.offer(climb(problems, standing.orders, Climb(allowed, passes, goals, seed)))
-
-
-def tidy(standing: Standing, blocks: Flags, seed: int) -> None:
-    """Take back the moves in these blocks that gain nothing.
-
-    An out-of-order core overlaps dozens of blocks, so what a move does to the whole run cannot be
-    foreseen. The fewer moves, the less there is to go wrong.
-    """
-    problems = standing.problems
-    trials = np.minimum(TIDY_TRIALS, 4 * problems.sizes.astype(np.int64)) * blocks
-    settings = Climb(trials, _trial_passes(problems), np.zeros_like(trials), seed, tidy=True)
-    standing.offer(climb(problems, standing.orders, settings))
-
-
-def _trial_passes(problems: Problems) -> Longs:
-    """An out-of-order loop is tried on enough passes to fill the window, not on all of them."""
-    if problems.in_order:
-        return problems.passes
-    enough = 2 + problems.ops.core[WINDOW] // np.maximum(problems.sizes, 1)
-    return np.minimum(problems.passes, np.clip(enough, 3, 12))

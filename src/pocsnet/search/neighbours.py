@@ -10,9 +10,9 @@ from pocsnet.asm.graph import Graph
 from pocsnet.cpu.description import Cpu
 from pocsnet.cpu.layout import Ints
 from pocsnet.search.beam import Beam, beam_search
+from pocsnet.search.climbing import tidy
 from pocsnet.search.cost import total_cycles
 from pocsnet.search.frames import framed, frames_of, inner_jobs
-from pocsnet.search.improve import tidy
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import (
     Flags,
