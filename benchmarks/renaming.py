@@ -20,16 +20,17 @@ from pocsnet.asm.program import Program, read_program
 from pocsnet.asm.source import read_text
 from pocsnet.cpu import Cpu, load_cpu
 from pocsnet.joint import with_unlimited_registers
-from pocsnet.options import Options
+from pocsnet.options import MAX_EFFORT, Options
 from pocsnet.pipeline import schedule_program
 from pocsnet.renaming import Renamer
+from pocsnet.search import exact
 from pocsnet.search.problems import problems_of
 
 COLUMNS = ["Code", "Reordered", "Also renamed", "Unlimited registers", "Bound", "µs an instruction"]
 RENAME = Options(memory=Memory.PLAIN, rename=True)
 
 
-def rows_of(program: Program, cpu: Cpu, effort: int) -> tuple[Iterator[tuple], float]:
+def rows_of(program: Program, cpu: Cpu, prove: bool) -> tuple[Iterator[tuple], float]:
     """For each block that counts: whether it is a loop, and its cycles in each column."""
     blocks = program.blocks
     counted = [n for n, one in enumerate(blocks) if sum(not s.flow for s in one.steps) >= SHORTEST]
@@ -40,7 +41,12 @@ def rows_of(program: Program, cpu: Cpu, effort: int) -> tuple[Iterator[tuple], f
         return iter(()), seconds
     freed = Renamer(program, cpu, RENAME).free(counted)
     problems = problems_of(freed.graphs, cpu)
-    ideal = with_unlimited_registers(problems, freed.values, Options(effort=effort))
+    ideal = with_unlimited_registers(problems, freed.values, Options(effort=2))
+    if prove:
+        bounds = ideal.bounds.copy()
+        ideal.prove(~problems.is_loop)
+        exact.prove(ideal, seed=0, effort=MAX_EFFORT)
+        ideal.bounds = np.where(problems.is_loop, ideal.bounds, bounds)
     results = [renamed[number] for number in counted]
     after = [result.after for result in results]
     columns = (
@@ -58,7 +64,7 @@ def main() -> None:
     examples = Path(__file__).parents[1] / "examples"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="CPU=FOLDER", default=[f"cortex-a55={examples}"])
-    parser.add_argument("--effort", type=int, default=2, help="with unlimited registers")
+    parser.add_argument("--prove", action="store_true", help="bound the loops with CP-SAT: minutes")
     arguments = parser.parse_args()
     print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
     for row in arguments.rows:
@@ -68,7 +74,7 @@ def main() -> None:
             program = read_program(read_text(path), str(path), get_isa(cpu.isa))
             if not size:
                 schedule_program(program, cpu, RENAME)  # loads the kernels and the model
-            found, spent = rows_of(program, cpu, arguments.effort)
+            found, spent = rows_of(program, cpu, arguments.prove)
             rows, seconds = [*rows, *found], seconds + spent
             size += sum(len(block.steps) for block in program.blocks)
         table = np.array(rows)

@@ -1,10 +1,9 @@
-"""What the ordering stage saves, how fast it runs, and whether the network helps the search.
+"""What the ordering stage saves, and how fast it runs.
 
     python benchmarks/scheduling.py cortex-a55=FOLDER sifive-u74=FOLDER --table savings
 
 Each folder holds .s files for that CPU. Cycles are simulated; times are CPU time on one thread.
-The targets are 25 microseconds an instruction at effort 1, 2 s for a block of 1,000 instructions,
-and that at equal time a search from the network beats one from the list scheduler.
+The targets are 25 microseconds an instruction at effort 1, and 2 s for a block of 1,000.
 """
 
 import argparse
@@ -16,25 +15,15 @@ from pathlib import Path
 
 import numpy as np
 from folders import read_row
-from learning import in_windows
 
 from pocsnet.asm.dependencies import graph_of
 from pocsnet.asm.graph import Graph, Memory
 from pocsnet.asm.isa import get_isa
 from pocsnet.cpu import Cpu
-from pocsnet.model.inference import load_model
 from pocsnet.options import Scheduler
 from pocsnet.ordering import order_blocks
-from pocsnet.search.improve import Budget, spend
-from pocsnet.search.listing import list_schedule
-from pocsnet.search.problems import Problems, input_orders, problems_of
-from pocsnet.search.standing import Standing
 
 SHORTEST = 6  # instructions before the closing branch or call, for a block to count in the savings
-LONG = 50  # instructions, for a block to count in the ablation
-MICROSECONDS = (10, 15, 25, 50, 100)  # for each instruction, proposal included
-SCALES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-SEEDS = range(3)
 SETTINGS = [
     ("list", 0),
     ("learned", 0),
@@ -71,40 +60,6 @@ def savings(cpu: Cpu, graphs: list[Graph], settings: Iterable = SETTINGS) -> Ite
         yield [name, effort, saved, bound, f"{proved:.0%}", f"{1e6 * seconds / instructions:.1f}"]
 
 
-def search_curve(problems: Problems, propose: Callable) -> np.ndarray:
-    """Rows of microseconds an instruction and saving, for ever larger budgets."""
-    orders, proposing = timed(partial(propose, problems))
-    points = []
-    for scale in SCALES:
-        runs = []
-        for seed in SEEDS:
-            standing = Standing(problems, input_orders(problems))
-            before = np.sum(standing.totals / problems.passes)
-            standing.offer(orders)
-            budget = Budget((scale, 2 * scale, 3 * scale), 0, 8 * scale)
-            _, seconds = timed(partial(spend, standing, budget, seed))
-            saved = 1 - np.sum(standing.totals / problems.passes) / before
-            runs.append((1e6 * (proposing + seconds) / len(problems.ops.table), saved))
-        points.append(np.mean(runs, axis=0))
-        if points[-1][0] > MICROSECONDS[-1]:
-            break
-    return np.array(points)
-
-
-def ablation(cpu: Cpu, graphs: list[Graph]) -> Iterator[list]:
-    problems = problems_of([graph for graph in graphs if length(graph) >= LONG], cpu)
-    model = load_model("default")
-    proposers = {
-        "list scheduler": list_schedule,
-        "network": partial(in_windows, model.propose),
-        "network, no POPOCS": partial(in_windows, partial(model.propose, project=False)),
-    }
-    for name, propose in proposers.items() if len(problems.is_loop) else ():
-        spent, saved = search_curve(problems, propose).T
-        at = np.interp(np.log(MICROSECONDS), np.log(spent), saved, left=np.nan)
-        yield [name, *("-" if np.isnan(value) else f"{value:.2%}" for value in at)]
-
-
 def scaling(cpu: Cpu, graphs: list[Graph]) -> Iterator[list]:
     """One block made of the folder's code, longest blocks first."""
     code = chain.from_iterable(chain(*g.jobs) for g in sorted(graphs, key=length, reverse=True))
@@ -119,7 +74,6 @@ def scaling(cpu: Cpu, graphs: list[Graph]) -> Iterator[list]:
 SAVINGS = ["Scheduler", "Effort", "Saved", "Bound", "Proved optimal", "µs an instruction"]
 TABLES = {
     "savings": (savings, SAVINGS),
-    "ablation": (ablation, ["Search from", *(f"{limit} µs" for limit in MICROSECONDS)]),
     "scaling": (scaling, ["1,000 instructions", "10,000 instructions"]),
     "exact": (partial(savings, settings=[("exact", 2)]), SAVINGS),
 }

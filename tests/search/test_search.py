@@ -2,18 +2,20 @@ from itertools import chain, permutations
 
 import numpy as np
 import pytest
-from search.random_blocks import assert_valid, random_graphs, random_problems
+from search.random_blocks import assert_valid, graphs_of, random_graphs, random_problems
 
 from pocsnet.cpu import load_cpu
 from pocsnet.cpu.simulate import block_cycles
 from pocsnet.search import cpsat
 from pocsnet.search.bounds import lower_bounds
 from pocsnet.search.cost import simulate
+from pocsnet.search.distances import distances
 from pocsnet.search.enumeration import exhaustive
 from pocsnet.search.exact import FULL_BEAM, exact
 from pocsnet.search.improve import improve, run_beam, search
 from pocsnet.search.listing import list_schedule
-from pocsnet.search.problems import has_choice, input_orders, jobs_of, take, windows
+from pocsnet.search.paths import paths_of
+from pocsnet.search.problems import has_choice, input_orders, jobs_of, problems_of, take, windows
 from pocsnet.search.standing import Standing
 
 IN_ORDER = ["cortex-a55", "cortex-a510", "sifive-u74", "atom"]
@@ -77,11 +79,36 @@ def test_the_solver_bounds_the_simulator_and_mostly_meets_it(cpu):
     for block, graph in enumerate(graphs):
         problem = take(problems, [block])
         [best] = optima(problem)
-        order, bound = cpsat.solve(problem, int(best) + 20, seed=0)
+        passes = int(problem.passes[0])
+        order, bound = cpsat.solve(problem, (int(best) + 20) * passes, cpsat.Solver(0, 4))
         assert_valid([graph], order)
-        assert bound <= best
-        met.append(simulate(problem, order)[0] < best + 0.1 and (graph.is_loop or bound == best))
-    assert np.mean(met) >= 0.6
+        assert bound / passes <= best
+        met.append(simulate(problem, order)[0] < bound / passes + 0.1)
+    assert np.mean(met) > 0.5
+
+
+@pytest.mark.parametrize("cpu", IN_ORDER)
+def test_the_solver_bounds_loops_more_tightly_than_paths_do(cpu):
+    problems = random_problems(cpu, 8, 60)
+    loops = take(problems, np.flatnonzero(problems.is_loop))
+    best, simple = optima(loops), lower_bounds(loops)
+    solved = [
+        cpsat.solve(take(loops, [block]), round(cycles * passes), cpsat.Solver(0, 4)).bound / passes
+        for block, (cycles, passes) in enumerate(zip(best, loops.passes.tolist(), strict=True))
+    ]
+    assert (solved <= best).all()
+    assert np.sum(best - np.maximum(solved, simple)) < 0.7 * np.sum(best - simple)
+
+
+def test_distances_count_what_must_issue_in_between():
+    loads = "".join(f"ldr x{n}, [x0, {8 * n}]\n" for n in range(2, 8))
+    [graph] = graphs_of(f"add x0, x0, 8\n{loads}str x9, [x10]\n", "cortex-a55")
+    problem = problems_of([graph], load_cpu("cortex-a55"))
+    table, needed = distances(problem, paths_of(problem))
+    add, first_load, last_load, store = 1, 2, 7, 8
+    assert table[first_load, last_load] < 0  # either may come first
+    assert table[add, store] == table[add, first_load] + 5 + table[first_load, store]
+    assert needed[add, store]
 
 
 def test_exact_proves_blocks_that_are_too_long_to_enumerate():

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from pocsnet.cpu import layout
 from pocsnet.cpu.layout import Ints, Operations
-from pocsnet.jit import numeric
+from pocsnet.jit import fused, numeric
 from pocsnet.search.paths import AFTER, BEFORE, GAP, Paths, paths_of, separation
 from pocsnet.search.problems import Longs, Problems, starts_of
 
@@ -64,14 +64,17 @@ def _add_uses(ops: Operations, work: Ints, hold: Ints) -> None:
             taken |= units
 
 
+@fused
+def time_for_load(head: int, load: int, pipes: int, tail: int) -> int:
+    """Any set of operations takes its least head, then its work, then its least tail."""
+    return head + (load + pipes - 1) // pipes + tail
+
+
 @numeric
 def _raise_to_load(
     op_start: Ints, passes: Longs, work: Ints, pipes: int, head: Ints, tail: Ints, bounds: Longs
 ) -> None:
-    """Any set of operations takes its least head, then its work, then its least tail.
-
-    The sets tried are the block's prefixes and suffixes.
-    """
+    """Try the block's prefixes and suffixes."""
     for block in range(len(passes)):
         start, stop = op_start[block], op_start[block + 1]
         for backwards in range(2):
@@ -81,8 +84,10 @@ def _raise_to_load(
                 if work[op]:
                     load += work[op] * passes[block]
                     least_head, least_tail = min(least_head, head[op]), min(least_tail, tail[op])
-                    if load > (bounds[block] - least_head - least_tail) * pipes:
-                        bounds[block] = least_head + (load + pipes - 1) // pipes + least_tail
+                    if (
+                        load > (bounds[block] - least_head - least_tail) * pipes
+                    ):  # spares a division
+                        bounds[block] = time_for_load(least_head, load, pipes, least_tail)
 
 
 @numeric

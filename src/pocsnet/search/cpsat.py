@@ -2,12 +2,11 @@
 
 Each operation takes a run of issue slots; slot s lies in cycle s // width. The model relaxes the
 simulator: it may pick any member of a group of units, and it lets an operation that ends an issue
-group share its cycle. So for straight code its bound holds for the simulator too. A loop is
-modelled with one schedule for all iterations, and an out-of-order core as if it issued in order:
-there the model only proposes.
+group share its cycle. So its bounds hold for the simulator too. An out-of-order core is modelled as
+if it issued in order: there the model only proposes.
 """
 
-from itertools import combinations
+from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,12 +15,15 @@ import numpy as np
 from pocsnet.cpu import layout
 from pocsnet.cpu.layout import Ints
 from pocsnet.errors import InputError
-from pocsnet.orders.structure import structure
 from pocsnet.search.bounds import demands
+from pocsnet.search.distances import distances
 from pocsnet.search.paths import ordered_pairs, paths_of, separation
-from pocsnet.search.problems import Problems, precedes
+from pocsnet.search.problems import Problems
 
-WORK_LIMIT = 4.0  # CP-SAT's deterministic time, which counts work in units of roughly a second
+
+class Solver(NamedTuple):
+    seed: int
+    work: float  # for each model: CP-SAT's deterministic time, in units of roughly a second
 
 
 class Solution(NamedTuple):
@@ -37,42 +39,110 @@ def load_solver() -> ModuleType:
     return cp_model
 
 
-def solve(problem: Problems, limit: int, seed: int) -> Solution:
-    """Minimise the cycles of one pass over a batch of one block, looking no higher than `limit`."""
-    cp_model = load_solver()
-    model = _Model(cp_model.CpModel(), problem, limit)
-    solver = cp_model.CpSolver()
-    solver.parameters.num_workers = 1
-    solver.parameters.random_seed = seed % (1 << 31)
-    solver.parameters.max_deterministic_time = WORK_LIMIT
-    status = solver.solve(model.model)
-    bound = limit + 1 if status == cp_model.INFEASIBLE else int(solver.best_objective_bound)
-    order = None
-    if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-        slots = [solver.value(model.slot[op]) for op in problem.job_start[:-1]]
-        order = np.argsort(slots).astype(np.int32)
-    return Solution(order, bound if problem.in_order and not problem.is_loop[0] else 0)
-
-
 def can_model(problem: Problems) -> bool:
     """Slots tell the order only if every job and every operation takes some."""
     return bool(np.diff(problem.job_start).all() and problem.ops.table[:, layout.MICRO_OPS].all())
 
 
+def solve(problem: Problems, total: int, solver: Solver) -> Solution:
+    """Look for an order of a batch of one block that takes less than `total` over all passes."""
+    passes = int(problem.passes[0])
+    if not problem.is_loop[0]:
+        model = _Model(problem, total - 1)
+        found = model.minimise(model.total, total - 1, solver)
+        return found if problem.in_order else found._replace(bound=0)
+    limit = (total - 1) // passes
+    bound = _loop_bound(problem, limit + 1, solver) if problem.in_order else 0
+    if 10 * (total - bound) < passes:
+        return Solution(None, bound)
+    model = _Model(problem, limit)
+    period = model.repeat(limit)
+    return Solution(model.minimise(period, limit, solver).order, bound)
+
+
+def _loop_bound(problem: Problems, cycles: int, solver: Solver) -> int:
+    """Every pass starts behind the last operation of the one before, and must reach it again.
+
+    The solver bounds that way for each slot of a cycle in which the last operation may have issued.
+    Other results of the pass before are taken to be there, so passes need not be alike.
+    """
+    if np.count_nonzero(np.diff(problem.succ_start) == 0) > 1:
+        return 0
+    width = int(problem.ops.core[layout.ISSUE_WIDTH])
+    limit = (cycles + 1) * width
+
+    @cache
+    def reached_from(slot: int) -> int:
+        model = _Model(problem, cycles + 1)
+        model.follow_pass(slot)
+        return model.minimise(model.slot[-1], limit, solver).bound
+
+    # The first pass follows nothing. Delayed by the largest gap, it would be a pass like any other.
+    lead = int(_gaps_after_pass(problem).max()) + int(problem.ops.table[-1, layout.MICRO_OPS])
+    slot = reached_from(0) - lead * width
+    for _ in range(int(problem.passes[0]) - 1):
+        slot += reached_from(slot % width) - slot % width
+    return slot // width + int(problem.ops.table[-1, layout.LATENCY]) + 1
+
+
+def _gaps_after_pass(problem: Problems) -> Ints:
+    count = len(problem.ops.table)
+    return separation(problem.ops, np.full(count, count - 1), np.arange(count))
+
+
 class _Model:
-    def __init__(self, model: Any, problem: Problems, limit: int) -> None:
-        self.model, self.problem = model, problem
-        self.table = problem.ops.table
+    """One pass, in which no operation issues after cycle `latest`."""
+
+    def __init__(self, problem: Problems, latest: int) -> None:
+        self.model = model = load_solver().CpModel()
+        self.problem, self.paths = problem, paths_of(problem)
         self.width = int(problem.ops.core[layout.ISSUE_WIDTH])
-        self.slots: list[int] = self.table[:, layout.MICRO_OPS].tolist()
-        self.total = model.new_int_var(0, limit, "")
-        self.cycle = [model.new_int_var(0, limit, "") for _ in self.slots]
-        self.slot = [model.new_int_var(0, (limit + 1) * self.width, "") for _ in self.slots]
+        self.slots: list[int] = problem.ops.table[:, layout.MICRO_OPS].tolist()
+        self.total = model.new_int_var(0, latest + int(self.paths.tail.max()), "")
+        self.cycle = [model.new_int_var(0, latest, "") for _ in self.slots]
+        self.slot = [model.new_int_var(0, (latest + 1) * self.width, "") for _ in self.slots]
         self._limit_slots()
         self._limit_units()
-        self._follow_paths()
-        self._sequence_free_pairs()
-        model.minimize(self.total)
+        self._sequence_free_pairs(self._keep_distances())
+
+    def minimise(self, objective: Any, limit: int, settings: Solver) -> Solution:
+        cp_model = load_solver()
+        self.model.add(objective <= limit)
+        self.model.minimize(objective)
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        solver.parameters.random_seed = settings.seed % (1 << 31)
+        solver.parameters.max_deterministic_time = settings.work
+        # The search has left little to gain, so raise the bound. Linear programs do not help there.
+        solver.parameters.use_objective_lb_search = True
+        solver.parameters.linearization_level = solver.parameters.cp_model_probing_level = 0
+        status = solver.solve(self.model)
+        bound = limit + 1 if status == cp_model.INFEASIBLE else int(solver.best_objective_bound)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return Solution(None, bound)
+        slots = [solver.value(self.slot[op]) for op in self.problem.job_start[:-1]]
+        return Solution(np.argsort(slots).astype(np.int32), bound)
+
+    def follow_pass(self, slot: int) -> None:
+        """Start behind the previous pass's last operation, which took this slot of cycle 0."""
+        for op, gap in enumerate(_gaps_after_pass(self.problem).tolist()):
+            self.model.add(self.cycle[op] >= gap)
+            self.model.add(self.slot[op] >= slot + self.slots[-1])
+        self.model.add(self.slot[-1] >= slot + sum(self.slots))
+
+    def repeat(self, limit: int) -> Any:
+        """Give all passes this one schedule, and return the cycles from each to the next."""
+        add, cycle, slot = self.model.add, self.cycle, self.slot
+        period = self.model.new_int_var(0, limit, "")
+        for before, after, gap in self.paths.carried.tolist():
+            add(cycle[after] + period >= cycle[before] + gap)
+        for op, gap in enumerate(_gaps_after_pass(self.problem).tolist()):
+            add(cycle[op] + period >= cycle[-1] + gap)
+            add(slot[op] + self.width * period >= slot[-1] + self.slots[-1])
+        work, _, capacity = demands(self.problem.ops)
+        for load, pipes in zip(work.sum(axis=1).tolist(), capacity.tolist(), strict=True):
+            add(pipes * period >= load)
+        return period
 
     def _limit_slots(self) -> None:
         for slot, cycle, slots in zip(self.slot, self.cycle, self.slots, strict=True):
@@ -80,6 +150,8 @@ class _Model:
             self.model.add_linear_constraint(slot - self.width * cycle, 0, room)
         runs = zip(self.slot, self.slots, strict=True)
         self.model.add_no_overlap([self._interval(slot, slots) for slot, slots in runs])
+        for before, after in zip(*ordered_pairs(self.problem), strict=True):
+            self.model.add(self.slot[after] >= self.slot[before] + self.slots[before])
 
     def _interval(self, start: Any, size: int) -> Any:
         return self.model.new_fixed_size_interval_var(start, size, "")
@@ -90,40 +162,30 @@ class _Model:
             users = np.flatnonzero(work[resource])
             held = [self._interval(self.cycle[op], int(hold[resource, op])) for op in users]
             self.model.add_cumulative(held, [1] * len(held), pipes)
-            if self.problem.is_loop[0]:
-                self.model.add(pipes * self.total >= int(work[resource].sum()))
 
-    def _follow_paths(self) -> None:
-        paths, add, cycle = paths_of(self.problem), self.model.add, self.cycle
-        for before, after, gap in paths.links.tolist():
-            add(cycle[after] >= cycle[before] + gap)
-        for before, after in zip(*ordered_pairs(self.problem), strict=True):
-            add(self.slot[after] >= self.slot[before] + self.slots[before])
-        if not self.problem.is_loop[0]:
-            for op, tail in enumerate(paths.tail.tolist()):
-                add(self.total >= cycle[op] + tail)
-            return
-        for before, after, gap in paths.carried.tolist():
-            add(cycle[after] + self.total >= cycle[before] + gap)
-        count = len(self.slots)
-        gaps = separation(self.problem.ops, np.full(count, count - 1), np.arange(count))
-        for op, gap in enumerate(gaps.tolist()):
-            add(cycle[op] + self.total >= cycle[-1] + gap)
-            add(self.slot[op] + self.width * self.total >= self.slot[-1] + self.slots[-1])
+    def _keep_distances(self) -> np.ndarray:
+        """Returns which operations come before which."""
+        table, needed = distances(self.problem, self.paths)
+        events = [0, *self.cycle, self.total]
+        for before, after in zip(*np.nonzero(needed), strict=True):
+            self.model.add(events[after] >= events[before] + int(table[before, after]))
+        return table[1:-1, 1:-1] >= 0
 
-    def _sequence_free_pairs(self) -> None:
+    def _sequence_free_pairs(self, ordered: np.ndarray) -> None:
         """Where the order of two jobs is open, it sets their distance. No job enters another."""
-        starts = self.problem.job_start
-        ordered = structure(precedes(self.problem, 0)).closure
+        starts, ops = self.problem.job_start, self.problem.ops
         first, last = np.meshgrid(starts[:-1], starts[1:] - 1)
-        gaps = separation(self.problem.ops, last.ravel(), first.ravel()).reshape(first.shape)
-        is_long = np.diff(starts) > 1
-        for a, b in combinations(range(len(starts) - 1), 2):
-            if gaps[a, b] or gaps[b, a] or is_long[a] or is_long[b]:
-                a_first = True if ordered[a, b] else self.model.new_bool_var("")
-                self._follow(starts[a + 1] - 1, starts[b], int(gaps[a, b]), a_first)
-                if a_first is not True:
-                    self._follow(starts[b + 1] - 1, starts[a], int(gaps[b, a]), ~a_first)
+        # Slots and units have their own constraints, so ask about operations that take neither.
+        bare = ops._replace(table=ops.table.copy())
+        bare.table[:, [layout.MICRO_OPS, layout.USE_COUNT]] = 0
+        gaps = separation(bare, last.ravel(), first.ravel()).reshape(first.shape)
+        matters = (gaps > 0) | (np.diff(starts) > 1)
+        for a, b in zip(
+            *np.nonzero(np.triu(matters | matters.T, 1) & ~ordered[last, first]), strict=True
+        ):
+            a_first = self.model.new_bool_var("")
+            self._follow(last[a, b], first[a, b], int(gaps[a, b]), a_first)
+            self._follow(last[b, a], first[b, a], int(gaps[b, a]), ~a_first)
 
     def _follow(self, before: int, after: int, gap: int, condition: Any) -> None:
         add = self.model.add

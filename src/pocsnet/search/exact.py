@@ -13,7 +13,8 @@ from pocsnet.search.standing import Standing
 
 MOST_PASSES = 20_000  # that enumeration simulates for one block
 FULL_BEAM = Beam(width=4096, branching=HORIZON, strict=1)
-LONGEST_FOR_SOLVER = 350  # jobs; the model grows with the square
+LONGEST_FOR_SOLVER = 400  # jobs; the model grows with the square
+SOLVER_WORK = (1, 2, 4, 32)  # by effort
 
 
 def exact(problems: Problems, effort: int = 2, seed: int = 0) -> tuple[Ints, Flags]:
@@ -21,20 +22,19 @@ def exact(problems: Problems, effort: int = 2, seed: int = 0) -> tuple[Ints, Fla
     standing = Standing(problems, input_orders(problems))
     standing.offer(list_schedule(problems, standing.paths))
     search(standing, effort, seed)
-    prove(standing, seed)
+    prove(standing, seed, effort)
     return standing.orders, standing.proved
 
 
-def prove(standing: Standing, seed: int) -> None:
+def prove(standing: Standing, seed: int, effort: int = 1) -> None:
     """Close the gap between each block's order and its bound, as far as the budgets allow."""
     cpsat.load_solver()
     prove_by_search(standing, seed)
-    problems = standing.problems
+    problems, solver = standing.problems, cpsat.Solver(seed, SOLVER_WORK[effort])
     orders = standing.orders.copy()
     for block in np.flatnonzero(standing.open & (problems.sizes <= LONGEST_FOR_SOLVER)):
         if cpsat.can_model(problem := take(problems, [block])):
-            limit = (standing.totals[block] - 1) // problems.passes[block]
-            order, bound = cpsat.solve(problem, int(limit), seed)
+            order, bound = cpsat.solve(problem, int(standing.totals[block]), solver)
             standing.bounds[block] = max(standing.bounds[block], bound)
             if order is not None:
                 orders[problems.block_start[block] : problems.block_start[block + 1]] = order
