@@ -10,6 +10,7 @@ import pytest
 from asm.test_compiler_output import failed_backtraces
 from isa.machine import EVERY_ISA, get_machine
 from isa.programs import REGISTERS, final_states, random_block
+from rename.poisoning import poisoned
 from rename.scrambling import renamed_statements, scrambled
 from shuffling import CPUS, read
 from toolchains import EACH_COMPILER, EACH_ISA, compile_to_assembly, link, run
@@ -158,6 +159,28 @@ def test_scrambled_compiler_output_prints_the_same(isa, compiler, tmp_path):
     assert differences(program, after, Memory.PLAIN, rename=True) == []
     outputs = [
         run(isa, link(isa, compiler, version, tmp_path / "a", "-lstdc++"))
-        for version in (text, after.source.text)
+        for version in (text, after.source.text, poisoned(program))
     ]
-    assert outputs[0] == outputs[1]
+    assert outputs[0] == outputs[1] == outputs[2]
+
+
+@pytest.mark.needs("clang-22", "aarch64-linux-gnu-gcc", "qemu-aarch64", "x86_64-linux-gnu-gcc")
+@pytest.mark.parametrize(
+    ("isa", "compiler", "attribute"),
+    [
+        ("x86_64", "clang", "ms_abi"),
+        ("x86_64", "clang", "regcall"),
+        ("aarch64", "clang", "preserve_most"),
+        ("aarch64", "gcc", "aarch64_vector_pcs"),
+    ],
+)
+def test_a_stricter_convention_is_kept_on_every_path(isa, compiler, attribute, tmp_path):
+    flags = f"-O2 -fwrapv -DCONVENTION={attribute}"
+    caller = tmp_path / "caller.s"
+    caller.write_text(compile_to_assembly(isa, compiler, "conventions.c", f"{flags} -DCALLER"))
+    text = compile_to_assembly(isa, compiler, "conventions.c", flags)
+    before, after = (
+        run(isa, link(isa, compiler, version, tmp_path / "a", caller))
+        for version in (text, poisoned(read(text, isa)))
+    )
+    assert before == after

@@ -28,6 +28,9 @@ RESTORE = "ldp x19, x30, [sp], #16"
 OVERWRITE = "mov x19, #1; str x19, [x0]"
 FRAME = "stp x29, x30, [sp, #-16]!; mov x29, {}; str x29, [x0]; 1: @; ldp x29, x30, [sp], #16; ret"
 DEFINES_G = ".macro start n; .globl \\n; \\n: ; .endm; start g; mov x0, x9; ret"
+LOOP = "1: @; cbnz x2, 1b; ret"
+COLD = '.pushsection .text.cold, "ax"; 3: b abort; .popsection'
+EXITS = ".macro step to; cbz x2, \\to; mov x9, #1; .endm"
 CASES = [
     # The standard conventions
     ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
@@ -86,6 +89,40 @@ CASES = [
         f"{GLOBAL} adr x30, 1f; b h; 1: mov x0, x9; brk #0; .globl h; {LOCAL} @; ret",
     ),
     ("riscv64", "t2", False, f"{GLOBAL} @; tail other"),
+    ("riscv64", "t5", False, f"{GLOBAL} @; jal t0, other; ret"),
+    ("x86_64", "%r11", False, f"{GLOBAL} @; call __regcall3__other; ret"),
+    ("aarch64", "x7", False, f"{GLOBAL} cbz x2, 3f; {COLD}; {LOOP}"),
+    ("aarch64", "x7", False, f"{LOCAL} {LOOP}"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} bl h; mov x0, x9; ret; {LOCAL} {COLD}; .globl g; g: @; ret",
+    ),
+    (
+        "aarch64",
+        "x7",
+        False,
+        f"{GLOBAL} bl h; mov x7, #0; ret; {LOCAL} nop; .globl g; g = .; 1: @; ret",
+    ),
+    (
+        "aarch64",
+        "x7",
+        False,
+        f"{GLOBAL} @; b g; .type g, @gnu_indirect_function; g: mov x7, #0; ret",
+    ),
+    ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} bl h; ret; {LOCAL} @; ret"),
+    ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} .globl g; g: @; ret"),
+    ("aarch64", "x9", False, f"{EXITS}; {GLOBAL} @; step 1f; mov x1, x9; 1: mov x0, x9; ret"),
+    # Returns that go elsewhere
+    ("x86_64", "%r8", True, f"{GLOBAL} push %rbp; mov %rsp, %rbp; and $-32, %rsp; @; leave; ret"),
+    ("x86_64", "%r8", False, f"{GLOBAL} @; push %r9; ret"),
+    ("x86_64", "%r8", False, f"{GLOBAL} mov %r9, (%rsp); 1: @; ret"),
+    ("x86_64", "%r8", False, f"{GLOBAL} mov (%rsi), %rsp; 1: @; ret"),
+    ("x86_64", "%r8", False, f"{GLOBAL} call h; ret; {LOCAL} @; add $8, %rsp; ret"),
+    ("riscv64", "a2", True, f"{GLOBAL} mv t0, ra; li ra, 1; sd ra, 0(a0); @; mv ra, t0; ret"),
+    ("riscv64", "a2", False, f"{GLOBAL} @; mv ra, a1; ret"),
+    ("riscv64", "a2", False, f"{GLOBAL} beqz a1, 1f; ld ra, 0(a0); 1: @; ret"),
     # Within a function
     ("aarch64", "x9", False, f"{GLOBAL} @; cbz x2, 1f; mov x9, #0; 1: mov x0, x9; ret"),
     ("aarch64", "x9", False, f"{GLOBAL} 1: str x9, [x3]; 2: @; cbnz x2, 1b; ret"),
@@ -189,7 +226,7 @@ def test_a_register_is_lent_only_where_nothing_can_read_it(name, register, is_fr
     assert differences(before, after, Memory.ORDERED)
 
 
-@pytest.mark.parametrize("reserve", ["x9", "W9", "x10"])
+@pytest.mark.parametrize("reserve", ["x9", "W9", "r9", "x10"])
 def test_reserved_registers_are_neither_lent_nor_renamed(reserve):
     before, after = versions("aarch64", "x9", f"{GLOBAL} @; ret")
     assert not may_borrow(before, "x9", reserve=(reserve,))
@@ -208,12 +245,22 @@ def test_reserving_an_unknown_register_is_refused():
     [
         f"{GLOBAL} @; ret",
         f"{GLOBAL} call h; ret; {LOCAL} @; ret",
-        f"{GLOBAL} push %r8; @; pop %r8; ret",
+        f"{GLOBAL} jz 1f; push %r8; inc %r8; pop %r8; jmp other; 1: @; ret",
     ],
 )
 def test_compiled_functions_may_follow_a_convention_that_does_not_show(layout):
-    before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {layout}')
+    before, after = versions("x86_64", "%r8", f'.ident "a compiler"; {layout}')
     assert not may_borrow(before, "%r8")
+    assert differences(before, after, Memory.ORDERED, rename=True)
+
+
+def test_a_witness_may_be_saved_by_an_outlined_function():
+    save, restore = (f".type {op}_, @function; {op}_: {op} x10, [sp]; ret" for op in ("str", "ldr"))
+    body = "sub sp, sp, #16; bl str_; @; bl ldr_; add sp, sp, #16; ret"
+    before, _ = versions(
+        "aarch64", "x9", f'.ident "a compiler"; {GLOBAL} {body}; {save}; {restore}'
+    )
+    assert not may_borrow(before, "x9")
 
 
 def test_saving_a_scratch_register_shows_a_private_convention():

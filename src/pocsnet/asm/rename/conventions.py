@@ -20,6 +20,7 @@ _ROLES = {
         "results": "rax rdx zmm0..zmm3",  # clang returns a wide vector in four
         "preserved": "rbx rbp r12..r15",
         "chain": "r10",
+        "link": "",
         "witnesses": "rsi rdi",
         "never_kept": "",
     },
@@ -30,6 +31,7 @@ _ROLES = {
         "results": "x0..x7 v0..v7",
         "preserved": "x18..x30 v8..v15",  # x18 may belong to the platform
         "chain": "x15",
+        "link": "x30",
         "witnesses": "x9..x15",
         "never_kept": "x16 x17",
     },
@@ -40,17 +42,26 @@ _ROLES = {
         "results": "a0 a1 fa0 fa1",
         "preserved": "ra s0 s1 s2..s11 fs0 fs1 fs2..fs11",
         "chain": "t2 t3",
+        "link": "ra",
         "witnesses": "a2..a7 t4..t6",
         "never_kept": "t1 t3",
     },
 }
 # Runtime helpers that compilers call with conventions of their own.
 PRIVATE_HELPERS = re.compile(
-    r"__(x86_|llvm_|morestack|riscv_|hwasan_|asan_check|chkstk|rust_probe|fentry|arm_)|mcount"
+    r"""__( x86_ | llvm_ | morestack | riscv_ | hwasan_ | asan_check | chkstk | rust_probe | fentry
+    | arm_ | (sse|avx)_(sav|res)ms64 | regcall ) | mcount""",
+    re.X,
 )
 
 _X86_STEMS = ("ax", "cx", "dx", "bx", "sp", "bp", "si", "di")
 _X86_BYTES = ("al", "cl", "dl", "bl", "spl", "bpl", "sil", "dil")
+# What `--reserve` accepts besides, since compilers' `-ffixed-` does. No operand is respelled so.
+_OTHER_NAMES = {
+    "x86_64": {f"{letter}h": f"r{letter}x" for letter in "abcd"},
+    "aarch64": {f"r{n}": f"x{n}" for n in range(31)} | {f"z{n}": f"v{n}" for n in range(32)},
+    "riscv64": {},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +73,7 @@ class Convention:
     results: int
     preserved: int
     chain: int  # a nested function's frame, which any call may pass
+    link: int  # where a call leaves the return address, unless that is on the stack
     witnesses: int  # scratch here, but preserved by each stricter convention that compilers offer
     never_kept: int  # the linker's own stubs overwrite these, so no convention preserves them
     spellings: Mapping[tuple[str, int], str]  # by width and unit
@@ -93,6 +105,7 @@ def reserved_units(names: Iterable[str], isa: Isa) -> int:
     """The mask for the user's `--reserve`."""
     units = {name: unit for name, (_, unit) in convention_of(isa).registers.items()}
     units |= {name: unit for unit, name in enumerate(isa.units)}
+    units |= {name: units[other] for name, other in _OTHER_NAMES[isa.name].items()}
     keys = {name: name.lower().removeprefix("%") for name in names}
     for name, key in keys.items():
         if key not in units:

@@ -1,4 +1,4 @@
-"""The registers that an unwinder or a profiler may read at any instruction of a function."""
+"""What a function's frame tells about the registers that unwinders and callers rely on."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,6 +36,36 @@ def frame_registers(program: Program) -> dict[str, int]:
         elif statement.kind is Kind.UNWIND and statement.word not in _NAME_NO_REGISTER:
             units[function] = EVERYTHING
     return units
+
+
+def kept_for_callers(program: Program) -> dict[str, int]:
+    """By function, the scratch registers that callers in other files may expect it to keep.
+
+    An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A function
+    shows that it has none by overwriting a witness register that it never stores in its frame.
+    A hand-written one is under suspicion only if it does keep a witness there.
+    """
+    isa, convention = program.isa, convention_of(program.isa)
+    is_compiled = any(one.word in (".ident", ".file") for one in program.source.statements)
+    written: dict[str, int] = defaultdict(int)
+    in_frame: dict[str, int] = defaultdict(int)
+    for block in program.blocks:
+        for step in block.steps:
+            written[block.function] |= step.writes
+            for access in step.instructions[0].accesses:
+                if access.stores and access.base in (isa.stack_pointer, isa.frame_pointer):
+                    in_frame[block.function] |= step.reads
+    outlined = 0  # a function without a frame of its own stores in that of a caller
+    for function, stored in in_frame.items():
+        outlined |= 0 if written[function] >> isa.stack_pointer & 1 else stored
+    kept = {}
+    for function, writes in written.items():
+        clobbered = writes & ~in_frame[function] & ~outlined
+        is_suspect = is_compiled or in_frame[function] & convention.witnesses
+        is_standard = clobbered & convention.witnesses or not is_suspect
+        # One that it saves on some paths holds the caller's value on the others.
+        kept[function] = 0 if is_standard else ~clobbered & ~convention.never_kept
+    return kept
 
 
 def callers_values(

@@ -3,14 +3,15 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
 from pocsnet.asm.directives import NEUTRAL
 from pocsnet.asm.labels import Reference, Use
 from pocsnet.asm.macros import WORD, names_in
 from pocsnet.asm.program import Program
-from pocsnet.asm.source import Kind, Statement
+from pocsnet.asm.rename.conventions import PRIVATE_HELPERS
+from pocsnet.asm.source import NAME, Kind, Statement
 from pocsnet.asm.step import Step
 
 _SILENT = frozenset(
@@ -19,9 +20,13 @@ _SILENT = frozenset(
 _NAMING = frozenset({"=", ".set", ".equ", ".equiv", ".unreq", ".purgem", "#define", "#undef"})
 _CODE_KINDS = (Kind.INSTRUCTION, Kind.TEMPLATE, Kind.PREPROCESSOR)
 _CODE_WORDS = (".if", ".else", ".endif", ".include")
+_EXPORTS = (".globl", ".global", ".weak")
 _VARIANTS = (".variant_pcs", ".variant_cc")
 _FAR_JUMPS = ("call", "tail", "jump")  # RISC-V spells these as auipc and jalr
+_SYMBOL = re.compile(rf"{NAME}+(?:\({NAME}+\))?")  # a C macro may spell it, as in C(name)
 _FUNCTION_TYPE = re.compile(r'[\s,][@%#"]?(function|STT_FUNC)')
+_RESOLVER_TYPE = re.compile(r"gnu_indirect_function|STT_GNU_IFUNC")
+_HERE = re.compile(r"[=,]\s*\.$")  # `name = .` is a label by another spelling
 _PASTED_TARGET = re.compile(r"(?im)^\s*(bl?|call\w?|jmp|j|jal|tail)\s[^\n]*(\\|##)")
 
 
@@ -37,6 +42,9 @@ class Layout:
         self.program = program
         statements = program.source.statements
         self._firsts = [block.indices[0] for block in program.blocks]
+        self._sections: dict[str, list[int]] = defaultdict(list)
+        for number, first in enumerate(self._firsts):
+            self._sections[statements[first].section].append(number)
         # Where control cannot be followed: data, section changes, and code that was not decoded.
         self._breaks = [
             index
@@ -47,11 +55,13 @@ class Layout:
         self.references: dict[int, list[Reference]] = defaultdict(list)
         for reference in program.labels.references:
             self.references[reference.source].append(reference)
-        self.exported = self._declared(".globl", ".global", ".weak")
-        self.typed = self._declared(".type")
-        self.variant_names = {  # functions that say that they follow another convention
-            one.text.split()[-1] for one in statements if one.word in _VARIANTS
-        }
+        self.exported = self._labels(self._declared(_EXPORTS))
+        self.typed = self._labels(self._declared((".type",), _FUNCTION_TYPE))
+        self._resolvers = self._labels(self._declared((".type",), _RESOLVER_TYPE))
+        # Functions that say that they follow another convention.
+        self.variant_names = set(self._declared(_VARIANTS))
+        self.variant_names.update(filter(PRIVATE_HELPERS.match, program.labels.functions.values()))
+        self.variants = self._labels(self.variant_names)
 
     def leads_to(self, index: int) -> int | None:
         """The block that statement `index` leads to, unless something unknown is in between."""
@@ -64,6 +74,13 @@ class Layout:
         """The block that holds an instruction."""
         return bisect_right(self._firsts, index) - 1
 
+    def resumes_at(self, index: int) -> list[int]:
+        """The first block after a statement, and the first that is in the same section."""
+        number = bisect_right(self._firsts, index)
+        neighbours = self._sections[self.program.source.statements[index].section]
+        place = bisect_left(neighbours, number)
+        return [*range(len(self._firsts))[number : number + 1], *neighbours[place : place + 1]]
+
     def follows_hidden_code(self, number: int) -> bool:
         start = self.program.blocks[number - 1].stop if number else 0
         return _any_between(self.hidden_code, start, self._firsts[number])
@@ -73,16 +90,12 @@ class Layout:
         statements, uses = self.program.source.statements, self.program.labels.uses
         open_to_all = {self.leads_to(label) for label in self.exported}
         for label in self.exported | self.typed | uses.keys():
-            number = bisect_left(self._firsts, label)
-            if number == len(self._firsts) or self.leads_to(label) is not None:
-                continue
-            # Constants often stand before a function, but then nothing branches to them.
-            is_data = number in open_to_all and not uses.get(label, Use.DATA) & Use.BRANCH
-            if (
-                statements[label].section == statements[self._firsts[number]].section
-                and not is_data
-            ):
-                yield number
+            for number in self.resumes_at(label) if self.leads_to(label) is None else ():
+                # Constants often stand before a function, but then nothing branches to them.
+                is_called = uses.get(label, Use.DATA) & Use.BRANCH
+                is_near = statements[label].section == statements[self._firsts[number]].section
+                if is_near and (is_called or number not in open_to_all):
+                    yield number
 
     def ends_function(self, index: int) -> bool:
         """Whether a function is declared to end between the statement and the next break."""
@@ -113,6 +126,8 @@ class Layout:
         if len(references) != 1 or references[0].offset != 0 or references[0].target == index:
             return None
         label = references[0].target
+        if label in self._resolvers:
+            return None  # control goes to the function that it chooses
         is_numeric = self.program.source.statements[label].text.isdigit()
         if is_numeric and _any_between(self.hidden_code, *sorted((index, label))):
             return None  # a macro may define the same number in between
@@ -144,7 +159,7 @@ class Layout:
             names = set(labels.places)
         hidden = [label for name in sorted(names) for label in labels.places[name]]
         found += [(label, None, Exposure.HIDDEN) for label in hidden]
-        return [one for one in found if statements[one[0]].kind is Kind.LABEL]
+        return [one for one in found if _is_label(statements[one[0]])]
 
     def _pastes_targets(self) -> bool:
         """A macro that builds the name of a branch target can reach any label."""
@@ -156,16 +171,22 @@ class Layout:
             for text in texts
         )
 
-    def _declared(self, *words: str) -> set[int]:
-        """The labels that these directives name."""
-        return {
-            label
-            for statement in self.program.source.statements
-            if statement.word in words
-            and (statement.word != ".type" or _FUNCTION_TYPE.search(statement.text))
-            for name in WORD.findall(statement.text)[1 : 2 if statement.word == ".type" else None]
-            for label in self.program.labels.places.get(name, ())
-        }
+    def _declared(self, words: tuple[str, ...], kind: re.Pattern[str] | None = None) -> list[str]:
+        """The names in these directives; with `kind`, the first name in those that it matches."""
+        return [
+            name
+            for _, statement in self.program.source.select(Kind.DIRECTIVE)
+            if statement.word in words and (not kind or kind.search(statement.text))
+            for name in _SYMBOL.findall(statement.text)[1 : 2 if kind else None]
+        ]
+
+    def _labels(self, names: Iterable[str]) -> set[int]:
+        return {label for name in names for label in self.program.labels.places.get(name, ())}
+
+
+def _is_label(statement: Statement) -> bool:
+    is_assigned = statement.word in _NAMING and bool(_HERE.search(statement.text))
+    return statement.kind is Kind.LABEL or is_assigned
 
 
 def _is_silent(statement: Statement) -> bool:

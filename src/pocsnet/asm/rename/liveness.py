@@ -31,32 +31,6 @@ def find_liveness(program: Program, routes: Routes) -> Liveness:
     return Liveness(live_out[: len(program.blocks)], reserved)
 
 
-def _untouched(program: Program, routes: Routes) -> dict[int, int]:
-    """By routine, the scratch registers that callers in other files may expect it to keep.
-
-    An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A function
-    shows that it has none by overwriting a witness register that never goes to or from its frame.
-    A hand-written one is under suspicion only if it does keep a witness there.
-    """
-    isa, convention, count = program.isa, convention_of(program.isa), len(program.blocks)
-    is_compiled = any(one.word in (".ident", ".file") for one in program.source.statements)
-    written: dict[str, int] = defaultdict(int)
-    in_frame: dict[str, int] = defaultdict(int)
-    for block in program.blocks:
-        for step in block.steps:
-            written[block.function] |= step.writes
-            for access in step.instructions[0].accesses:
-                if access.base in (isa.stack_pointer, isa.frame_pointer):
-                    in_frame[block.function] |= step.reads | step.writes
-    untouched: dict[int, int] = defaultdict(int)
-    for block, routine in zip(program.blocks, routes.routines, strict=True):
-        writes, kept = written[block.function], in_frame[block.function] & convention.witnesses
-        is_standard = writes & ~kept & convention.witnesses or not (is_compiled or kept)
-        if routes.outside[count + routine] & convention.results and not is_standard:
-            untouched[routine] |= ~writes & ~convention.never_kept
-    return untouched
-
-
 def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:
     """What is live at the start, and what is loaded or computed in vain."""
     futile = 0
@@ -79,8 +53,6 @@ def _solve(program: Program, routes: Routes) -> list[int]:
     for number, block in enumerate(program.blocks):
         used[number], passed[number] = (_walk_back(block, routes, live)[0] for live in (0, -1))
     live_out = list(routes.outside)
-    for routine, units in _untouched(program, routes).items():
-        live_out[len(program.blocks) + routine] |= units
     for links in (routes.calls, routes.returns):
         predecessors: list[list[int]] = [[] for _ in range(count)]
         for node in range(count):

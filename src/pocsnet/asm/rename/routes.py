@@ -13,8 +13,10 @@ from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Use
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
-from pocsnet.asm.rename.frames import callers_values, frame_registers
+from pocsnet.asm.rename.frames import callers_values, frame_registers, kept_for_callers
 from pocsnet.asm.rename.layout import Exposure, Layout
+from pocsnet.asm.rename.returns import stray_returns
+from pocsnet.asm.source import Kind
 
 # Any other reason to hold a statement in place may mean that unseen code reads its registers.
 _PRIVATE_BARRIERS = frozenset(
@@ -58,19 +60,25 @@ class _Router:
         self.returns: list[list[int]] = [[] for _ in self.successors]
         self.outside = [0] * count + [self.convention.preserved] * count + [0, 0]
         self.parents = list(range(count))
-        self.entered: set[int] = set()  # the blocks with a known way in
+        self.open: set[int] = set()  # the blocks that other files or pointers lead to
+        self.leads_on: list[list[int]] = [[] for _ in range(count)]  # where control is meant to go
         self.followed: set[int] = set()  # the branches and calls that became edges
 
     def routes(self, reserve: int) -> Routes:
         for number in range(self.count):
             self._leave(number)
         self._enter_from_outside()
+        self._allow_for_other_conventions()
         routines = [self._routine(number) for number in range(self.count)]
         for number, routine in enumerate(routines):
             if number != routine:  # all returns of a routine go to all of its callers
                 self.returns[self.count + routine] += self.returns[self.count + number]
                 self.outside[self.count + routine] |= self.outside[self.count + number]
                 self.successors[self.count + number].append(self.count + routine)
+        kept = kept_for_callers(self.program)
+        for block, routine in zip(self.program.blocks, routines, strict=True):
+            if self.outside[self.count + routine] & self.convention.results:
+                self.outside[self.count + routine] |= kept[block.function]
         reserved = [units | reserve for units in self._reserved(routines)]
         return Routes(
             self.successors,
@@ -124,11 +132,11 @@ class _Router:
         if following is not None:
             self._join(number, following)
             if not is_last:
-                self.entered.add(following)
+                self.leads_on[number].append(following)
         elif not is_last:
             self.outside[number] = EVERYTHING
-            if number + 1 < self.count:
-                self.outside[self.count + number + 1] = EVERYTHING
+            for other in self.layout.resumes_at(index):
+                self.outside[self.count + other] = EVERYTHING
         return following
 
     def _destination(self, number: int) -> tuple[int | None, int | None]:
@@ -139,7 +147,7 @@ class _Router:
         target = None if label is None else self.layout.leads_to(label)
         if target is not None:
             self.followed.add(index)
-            self.entered.add(target)
+            self.leads_on[number].append(target)
             if label in self.layout.exported:  # the linker may choose another definition
                 self.outside[number] |= self.convention.arguments | self.convention.preserved
         return label, target
@@ -152,7 +160,8 @@ class _Router:
         convention = self.convention
         self.outside[number] |= convention.arguments | convention.chain | convention.preserved
         variant = self.layout.variant_names
-        if variant and variant & set(step.symbolic.replace("@", " ").split()):
+        is_variant = variant and variant & set(step.symbolic.replace("@", " ").split())
+        if is_variant or (step.flow is Flow.CALL and ~step.writes & convention.link):
             self.outside[number] = EVERYTHING
         return True
 
@@ -196,7 +205,7 @@ class _Router:
         exported = {layout.leads_to(label) for label in layout.exported}
         for number in range(self.count):
             if number in exported:
-                self.entered.add(number)
+                self.open.add(number)
                 self.outside[self.count + number] |= results
             elif layout.follows_hidden_code(number):
                 self.outside[self.count + number] = EVERYTHING
@@ -206,7 +215,7 @@ class _Router:
         for label, source, exposure in layout.exposures(self.followed):
             if (target := layout.leads_to(label)) is None:
                 continue
-            self.entered.add(target)
+            self.open.add(target)
             is_inner = label not in layout.typed and label not in layout.exported
             is_pad = source and statements[source].section.startswith(".gcc_except_table")
             if is_pad or (is_inner and blocks[target].function not in jumping):
@@ -222,8 +231,35 @@ class _Router:
             self.outside[self.count + target] |= (
                 results if exposure is Exposure.POINTER else EVERYTHING
             )
-        for number in (set(range(self.count)) - self.entered).union(layout.entered_unseen()):
+        for number in self._unreached().union(layout.entered_unseen()):
             self.outside[self.count + number] = EVERYTHING
+
+    def _unreached(self) -> set[int]:
+        """The blocks with no known way in, though they may lead to each other."""
+        unreached, waiting = set(range(self.count)), list(self.open)
+        while waiting:
+            if (number := waiting.pop()) in unreached:
+                unreached.remove(number)
+                waiting += self.leads_on[number]
+        return unreached
+
+    def _allow_for_other_conventions(self) -> None:
+        program, layout = self.program, self.layout
+        for number in self._variant_blocks():  # its callees must keep what it keeps
+            self.outside[self.count + number] = EVERYTHING
+        # Compilers, which sign their output, return only to the caller.
+        if not any(one.word == ".ident" for _, one in program.source.select(Kind.DIRECTIVE)):
+            starts = map(layout.leads_to, layout.exported | layout.typed)
+            entries = {*starts, *chain.from_iterable(self.calls[: self.count])}
+            known = [number for number in range(self.count) if number in entries]
+            for number in stray_returns(program, self.successors, known):
+                self.outside[number] = EVERYTHING
+
+    def _variant_blocks(self) -> list[int]:
+        blocks, starts = self.program.blocks, map(self.layout.leads_to, self.layout.variants)
+        functions = {blocks[number].function for number in starts if number is not None}
+        functions |= self.layout.variant_names
+        return [number for number, block in enumerate(blocks) if block.function in functions]
 
     def _entries(self) -> set[int]:
         """The blocks that can be reached other than from their own routine."""
@@ -238,7 +274,9 @@ class _Router:
         for block in self.program.blocks:
             for place, (index, step) in enumerate(zip(block.indices, block.steps, strict=True)):
                 pin = block.pins.get(place)
-                if step.barrier or pin:
+                if step.flow and any(one.flow for one in step.instructions[:-1]):
+                    observed[index] = EVERYTHING  # a macro that may leave before it writes
+                elif step.barrier or pin:
                     is_private = all(
                         one.barrier in _PRIVATE_BARRIERS for one in step.instructions if one.barrier
                     ) and (not pin or any(words in pin for words in _PRIVATE_PINS))
@@ -247,7 +285,7 @@ class _Router:
 
     def _reserved(self, routines: list[int]) -> list[int]:
         by_function = frame_registers(self.program)
-        by_function |= dict.fromkeys(self.layout.variant_names, EVERYTHING)
+        by_function |= {self.program.blocks[n].function: EVERYTHING for n in self._variant_blocks()}
         by_routine: dict[int, int] = defaultdict(int)
         for block, routine in zip(self.program.blocks, routines, strict=True):
             by_routine[routine] |= by_function[block.function]

@@ -1,0 +1,47 @@
+"""Filling every register that a block may borrow with rubbish, which tests liveness on its own."""
+
+from shuffling import CPUS
+
+from pocsnet.asm.rename.operands import needed
+from pocsnet.asm.step import units_in
+from pocsnet.cpu import load_cpu
+from pocsnet.options import Options
+from pocsnet.renaming import Renamer
+
+# For a general and for a vector register. None of these changes the flags.
+RUBBISH = {
+    "x86_64": ("mov $-0x5a5a5a5b, %{name}", "movq %rsp, %x{vector}"),
+    "aarch64": ("mov {name}, #0x5555555555555555", "movi {name}.16b, #0x5a"),
+    "riscv64": ("lui {name}, 0xa5a5a", "fmv.d.x {name}, sp"),
+}
+# GCC's jump tables for AArch64 hold single bytes, so the code between their labels must stay short.
+OUT_OF_LINE = "b 7701f\n.subsection 1\n7701:\n{}b 7702f\n.subsection 0\n7702:\n"
+
+
+def poisoned(program):
+    """The text with rubbish written as early and as late in each block as a temporary could be."""
+    isa, text = program.isa, program.source.text
+    renamer = Renamer(program, load_cpu(CPUS[isa.name]), Options(rename=True))
+    routes, liveness = renamer.routes, renamer.liveness
+    places = {}
+    for number, block in enumerate(program.blocks):
+        live, dead = liveness.live_out[number], []
+        for index, step in zip(reversed(block.indices), reversed(block.steps), strict=True):
+            before = live & ~step.writes | needed(step, routes.has_wide_vectors)
+            before |= routes.observed.get(index, 0)
+            if index in renamer.renameable and index not in routes.observed:
+                dead.append((program.source.cuts[index + 1], ~live))
+            live = before
+        lent = renamer.units & ~liveness.reserved[number] & ~routes.unsaved[number]
+        places |= {place: units & lent for place, units in dead[:1] + dead[-1:]}
+    for place in sorted(places, reverse=True):
+        lines = "".join(_rubbish(isa, unit) + "\n" for unit in units_in(places[place]))
+        lines = OUT_OF_LINE.format(lines) if isa.name == "aarch64" else lines
+        text = f"{text[:place]}\n{lines}{text[place:]}"
+    return text
+
+
+def _rubbish(isa, unit):
+    name = isa.units[unit]
+    is_vector = name.startswith(("zmm", "v", "f"))
+    return RUBBISH[isa.name][is_vector].format(name=name, vector=name[1:])
