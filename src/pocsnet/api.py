@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import AnyStr
+from typing import AnyStr, cast
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.graph import Memory
@@ -12,7 +12,7 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode
 from pocsnet.cpu import load_cpu
-from pocsnet.options import Options, Scheduler, choice
+from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
 
 
@@ -39,10 +39,10 @@ def schedule_assembly(
     appears in messages and locates includes, and a name ending in .S turns the preprocessor on.
     Bad input raises `pocsnet.InputError`, a ValueError.
     """
-    options = Options(
-        scheduler=choice(Scheduler, scheduler),
+    options = Options(  # it converts and checks the choices
+        scheduler=cast(Scheduler, scheduler),
         effort=effort,
-        memory=choice(Memory, memory),
+        memory=cast(Memory, memory),
         rename=rename,
         reserve=tuple(reserve),
         model=os.fspath(model),

@@ -22,7 +22,7 @@ class Scheduler(StrEnum):
     EXACT = "exact"
 
 
-def choice(kind: type[Choice], value: str) -> Choice:
+def _choice(kind: type[Choice], value: str) -> Choice:
     try:
         return kind(value)
     except ValueError:
@@ -44,8 +44,8 @@ class Options:
     functions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scheduler", choice(Scheduler, self.scheduler))
-        object.__setattr__(self, "memory", choice(Memory, self.memory))
+        object.__setattr__(self, "scheduler", _choice(Scheduler, self.scheduler))
+        object.__setattr__(self, "memory", _choice(Memory, self.memory))
         if self.effort not in range(MAX_EFFORT + 1):
             raise InputError(f"effort must be 0 to {MAX_EFFORT}, not {self.effort!r}")
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**63):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 from pocsnet.asm.assembler import AssemblyError
 from pocsnet.asm.cohesion import block_graph
@@ -34,8 +35,7 @@ class Verdict(StrEnum):
     UNPROVED = "could not be proved equivalent"
 
 
-@dataclass(frozen=True, slots=True)
-class BlockResult:
+class BlockResult(NamedTuple):
     """Cycles are simulated: one pass of a straight block, one iteration of a loop."""
 
     verdict: Verdict
@@ -44,7 +44,7 @@ class BlockResult:
     after: float
     bound: float
     untimed: int
-    registers: Mapping[int, "Substitution"] = field(default_factory=dict)  # renamed, by statement
+    registers: Mapping[int, "Substitution"] = MappingProxyType({})  # renamed, by statement
     without_renaming: "BlockResult | None" = None
 
 
@@ -106,8 +106,7 @@ def _order_batch(
     graphs, job_starts = [], []
     for number in numbers:
         graph, starts = block_graph(program, number, options.memory, cpu.fusions, cpu.errata)
-        inside = tuple(offset for offset in graph.successors if number + offset in numbers)
-        graphs.append(graph if inside == graph.successors else replace(graph, successors=inside))
+        graphs.append(graph)
         job_starts.append(starts)
     outcomes = order_blocks(
         graphs,
@@ -121,7 +120,7 @@ def _order_batch(
     for number, outcome, registers in renamer.improve(numbers, graphs, outcomes) if renamer else ():
         place = number - numbers.start
         renamed = _result(graphs[place], job_starts[place], outcome)
-        results[number] = replace(renamed, registers=registers, without_renaming=results[number])
+        results[number] = renamed._replace(registers=registers, without_renaming=results[number])
     return results
 
 
@@ -129,7 +128,10 @@ def _result(graph: Graph, starts: Sequence[int], outcome: Outcome) -> BlockResul
     order: Sequence[int] = range(starts[-1])
     if outcome.is_faster:
         verdict = Verdict.CHANGED
-        order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
+        if len(order) == len(outcome.order):
+            order = outcome.order
+        else:
+            order = [step for job in outcome.order for step in range(starts[job], starts[job + 1])]
     elif _is_chain(graph):
         verdict = Verdict.ONE_ORDER
     else:
@@ -140,7 +142,7 @@ def _result(graph: Graph, starts: Sequence[int], outcome: Outcome) -> BlockResul
 
 
 def _is_chain(graph: Graph) -> bool:
-    return sum(edge.before + 1 == edge.after for edge in graph.edges) == len(graph.jobs) - 1
+    return [after - before for before, after, _ in graph.edges].count(1) == len(graph.jobs) - 1
 
 
 def _checked(proposal: Scheduled, renamer: "Renamer | None") -> Scheduled:
@@ -163,7 +165,7 @@ def _checked(proposal: Scheduled, renamer: "Renamer | None") -> Scheduled:
             refused = {one.block for one in found if one.block in orders} or set(orders)
         for number in refused:
             old = results[number]
-            results[number] = old.without_renaming or replace(
-                old, verdict=Verdict.UNPROVED, order=range(len(old.order)), after=old.before
+            results[number] = old.without_renaming or old._replace(
+                verdict=Verdict.UNPROVED, order=range(len(old.order)), after=old.before
             )
     return replace(proposal, blocks=results)

@@ -12,19 +12,16 @@ from pocsnet.asm.step import Step, units_in
 WINDOW = 96
 ANY_OBJECT = -1
 
-
-class Value(NamedTuple):
-    """A register's content: an unknown `root` plus `offset`, derived from entry registers."""
-
-    root: object
-    offset: int
-    origins: int
+# A register's content: an unknown root, an offset from it, and the entry registers behind it.
+Value = tuple[object, int, int]
 
 
 class Span(NamedTuple):
     """The bytes that an access touches; `size` is 0 if they are not known."""
 
-    start: Value
+    root: object
+    offset: int
+    origins: int
     size: int
     stores: bool
 
@@ -32,15 +29,17 @@ class Span(NamedTuple):
 def memory_edges(steps: Sequence[Step], isa: Isa, memory: Memory) -> Iterator[tuple[int, int, str]]:
     """Yield (earlier step, later step, reason) for the accesses that may not swap."""
     accesses = [index for index, step in enumerate(steps) if step.touches_memory]
-    if memory is Memory.ORDERED or len(accesses) < 2:
+    if len(accesses) < 2:
+        return
+    if memory is Memory.ORDERED:
         for earlier, later in pairwise(accesses):
             yield earlier, later, "memory accesses keep their order"
         return
     by_origin = memory is Memory.NOALIAS
     recent: list[tuple[int, Span]] = []
-    for index, span in _spans(steps, isa):
+    for index, span in _spans(steps[: accesses[-1] + 1], isa, by_origin):
         if len(recent) == WINDOW:
-            span = Span(Value(None, 0, ANY_OBJECT), 0, True)
+            span = Span(None, 0, ANY_OBJECT, 0, True)
         for earlier, other in recent:
             if (span.stores or other.stores) and _may_overlap(span, other, by_origin):
                 yield earlier, index, "the addresses may overlap"
@@ -50,13 +49,13 @@ def memory_edges(steps: Sequence[Step], isa: Isa, memory: Memory) -> Iterator[tu
 
 
 def _may_overlap(one: Span, other: Span, by_origin: bool) -> bool:
-    if one.size and other.size and one.start.root == other.start.root:
-        distance = (other.start.offset - one.start.offset) % 2**64
+    if one.size and other.size and one.root == other.root:
+        distance = (other.offset - one.offset) % 2**64
         return distance < one.size or 2**64 - distance < other.size
-    return not by_origin or bool(one.start.origins & other.start.origins)
+    return not by_origin or bool(one.origins & other.origins)
 
 
-def _spans(steps: Sequence[Step], isa: Isa) -> Iterator[tuple[int, Span]]:
+def _spans(steps: Sequence[Step], isa: Isa, by_origin: bool) -> Iterator[tuple[int, Span]]:
     """Follow addresses through copies and constant additions."""
     frame = 1 << isa.stack_pointer | 1 << isa.frame_pointer
     values: dict[int, Value] = {}
@@ -66,35 +65,33 @@ def _spans(steps: Sequence[Step], isa: Isa) -> Iterator[tuple[int, Span]]:
         if unit in values:
             return values[unit]
         origins = frame if frame >> unit & 1 else 1 << unit
-        return Value((last_barrier, unit), 0, origins if last_barrier < 0 else ANY_OBJECT)
+        return (last_barrier, unit), 0, origins if last_barrier < 0 else ANY_OBJECT
 
     def span(access: Access, symbolic: bool) -> Span:
         if symbolic or access.base == NO_UNIT:
-            return Span(Value(None, 0, ANY_OBJECT), 0, access.stores)
+            return Span(None, 0, ANY_OBJECT, 0, access.stores)
         root, offset, origins = value(access.base)
         origins = origins if access.size else ANY_OBJECT
         if access.index != NO_UNIT:
             index = value(access.index)
-            root, origins = (root, index, access.scale, access.extend), origins | index.origins
-        return Span(Value(root, offset + access.offset, origins), access.size, access.stores)
+            root, origins = (root, index, access.scale, access.extend), origins | index[2]
+        return Span(root, offset + access.offset, origins, access.size, access.stores)
 
     for index, step in enumerate(steps):
         symbolic = bool(step.symbolic)
         for part, instruction in enumerate(step.instructions):
-            if step.touches_memory:
-                yield from ((index, span(access, symbolic)) for access in instruction.accesses)
-            origins = 0
-            for unit in units_in(instruction.reads):
-                origins |= value(unit).origins
-            if symbolic or instruction.accesses or instruction.pc_relative or not origins:
-                origins = ANY_OBJECT  # a loaded or constant pointer can point anywhere
-            results = {
-                unit: Value((index, part, unit), 0, origins)
-                for unit in units_in(instruction.writes)
-            }
-            for move in () if symbolic else instruction.moves:
-                source = value(move.source)
-                results[move.result] = source._replace(offset=source.offset + move.offset)
-            values |= results
+            for access in instruction.accesses if step.touches_memory else ():
+                yield index, span(access, symbolic)
+            origins = 0  # a loaded or constant pointer can point anywhere
+            if by_origin and not (symbolic or instruction.accesses or instruction.pc_relative):
+                for unit in units_in(instruction.reads):
+                    origins |= value(unit)[2]
+            moved = {}
+            for result, source, added in () if symbolic else instruction.moves:
+                root, offset, kept = value(source)
+                moved[result] = root, offset + added, kept
+            for unit in units_in(instruction.writes):
+                values[unit] = (index, part, unit), 0, origins or ANY_OBJECT
+            values |= moved
         if step.barrier:
             values, last_barrier = {}, index

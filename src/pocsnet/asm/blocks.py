@@ -1,11 +1,16 @@
 """Basic blocks: runs of statements with one way in and one way out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
 
 from pocsnet.asm.directives import ALIGNMENTS
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Labels
+from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule, Says, makes_true
@@ -21,10 +26,10 @@ class Block:
     first: int
     stop: int
     function: str
-    indices: list[int] = field(default_factory=list)  # the statement of each step
-    steps: list[Step] = field(default_factory=list)
-    pins: dict[int, str] = field(default_factory=dict)  # by position in `steps`
-    rules: list[tuple[int, int]] = field(default_factory=list)  # (steps before it, statement)
+    indices: list[int]  # the statement of each step
+    steps: list[Step]
+    pins: dict[int, str]  # by position in `steps`
+    rules: list[tuple[int, int]]  # (steps before it, statement)
     falls_through: bool = False  # into the next block, with nothing executed in between
     jumps_to: int | None = None  # the number of the block that its closing branch goes to
     is_loop: bool = False
@@ -32,7 +37,7 @@ class Block:
 
 def find_blocks(
     source: Source,
-    steps: list[Step | None],
+    probed: Probe,
     labels: Labels,
     rules: Mapping[int, Rule],
     pins: Mapping[int, str],
@@ -41,23 +46,30 @@ def find_blocks(
     block: Block | None = None
     entries: dict[int, int] = {}  # the block that each label leads to
     function, first, adjoins = "", 0, False
-    for index, statement in enumerate(source.statements):
-        kind = statement.kind
-        if step := steps[index]:
+    steps = cast(list[Step], probed.steps)  # within a run
+    label, location = Kind.LABEL, Kind.LOCATION
+    for index, stop in pairwise(_cuts(probed)):
+        statement = source.statements[index]
+        if steps[index]:
             if block is None:
                 if adjoins:
                     blocks[-1].falls_through = True
-                blocks.append(block := Block(first, index, function))
-                block.rules = [(0, at) for at in range(first, index) if at in rules]
-            if index in pins:
-                block.pins[len(block.steps)] = pins[index]
-            block.indices.append(index)
-            block.steps.append(step)
-            block.stop = first = index + 1
-            adjoins = step.flow in _FALLS_THROUGH
-            if step.flow:
+                blocks.append(block := Block(first, index, function, [], [], {}, []))
+                if first < index:
+                    block.rules = [(0, at) for at in range(first, index) if at in rules]
+            run = range(index, stop)
+            if pins and not pins.keys().isdisjoint(run):
+                block.pins |= {
+                    k: pins[at] for k, at in enumerate(run, len(block.steps)) if at in pins
+                }
+            block.indices += run
+            block.steps += steps[index:stop]
+            block.stop = first = stop
+            flow = steps[stop - 1].flow
+            adjoins = flow in _FALLS_THROUGH
+            if flow:
                 block = None
-        elif kind is Kind.LOCATION or index in labels.debug_only or index in labels.anchors:
+        elif statement.kind is location or index in labels.debug_only or index in labels.anchors:
             pass
         elif index in rules:
             is_explained = _is_explained(rules[index], block.steps if block else [])
@@ -74,16 +86,32 @@ def find_blocks(
         else:
             block, first = None, index + 1
             function = labels.functions.get(index, function)
-            if kind is Kind.LABEL:
+            if statement.kind is label:
                 entries[index] = len(blocks)
-            elif kind not in (Kind.UNWIND, Kind.FENCE) and statement.word not in ALIGNMENTS:
+            elif statement.word not in ALIGNMENTS and statement.kind not in (
+                Kind.UNWIND,
+                Kind.FENCE,
+            ):
                 adjoins = False
+    _link(blocks, labels, entries)
+    return blocks
+
+
+def _cuts(probed: Probe) -> list[int]:
+    """Divide the statements into runs of steps that end at any jump, and single others."""
+    is_cut = np.ones(len(probed.steps) + 1, np.bool_)
+    is_cut[1:-1] = ~(probed.has_step[:-1] & probed.has_step[1:])
+    is_cut[[index + 1 for index, step in probed.notable.items() if step.flow]] = True
+    return np.flatnonzero(is_cut).tolist()
+
+
+def _link(blocks: list[Block], labels: Labels, entries: Mapping[int, int]) -> None:
+    call, end = Flow.CALL, len(blocks)
     for number, block in enumerate(blocks):
         target = labels.targets.get(block.indices[-1])
-        if target is not None and labels.in_code[target] and block.steps[-1].flow is not Flow.CALL:
-            block.jumps_to = entries.get(target) if entries.get(target) != len(blocks) else None
+        if target is not None and labels.in_code[target] and block.steps[-1].flow is not call:
+            block.jumps_to = entries.get(target) if entries.get(target) != end else None
             block.is_loop = block.jumps_to == number
-    return blocks
 
 
 def _is_explained(rule: Rule, steps: list[Step]) -> bool:

@@ -1,11 +1,13 @@
 """From blocks to graphs: neighbours that a CPU needs to stay neighbours become one job."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from pocsnet.asm.dependencies import build_graph
 from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
 from pocsnet.asm.graph import Graph, Memory
 from pocsnet.asm.program import Program
+from pocsnet.asm.step import Step
 
 
 def block_graph(
@@ -19,13 +21,7 @@ def block_graph(
     """The graph of a block, and the step at which each job starts (then the number of steps)."""
     block = program.blocks[number]
     steps, pins = block.steps, block.pins
-    glued = {
-        place
-        for place in range(1, len(steps) if fusions else 0)
-        if (steps[place - 1].instructions[-1].mnemonic, steps[place].instructions[0].mnemonic)
-        in fusions
-        and steps[place - 1].writes & steps[place].reads
-    }
+    glued = _fused(steps, fusions) if fusions else set()
     if ERRATUM_835769 in errata:
         # Each such instruction keeps the one before it, be that a nop or in the previous block.
         glued |= {place for place in range(1, len(steps)) if is_wide_accumulate(steps[place])}
@@ -49,4 +45,15 @@ def block_graph(
         successors=successors,
         ignored=ignored,
     )
-    return graph, [place for place in range(len(steps) + 1) if place not in glued]
+    places = range(len(steps) + 1)
+    return graph, [place for place in places if place not in glued] if glued else list(places)
+
+
+def _fused(steps: Sequence[Step], fusions: Collection[tuple[str, str]]) -> set[int]:
+    """The steps that the CPU fuses with the one before."""
+    return {
+        place
+        for place, (first, second) in enumerate(pairwise(steps), 1)
+        if first.writes & second.reads
+        and (first.instructions[-1].mnemonic, second.instructions[0].mnemonic) in fusions
+    }

@@ -1,22 +1,30 @@
 """The dependency graph of a block: which statements must keep their order, and why."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
+from operator import attrgetter
 
 from pocsnet.asm.aliasing import memory_edges
 from pocsnet.asm.graph import Edge, Graph, Memory
 from pocsnet.asm.isa.instruction import Instruction, Isa
-from pocsnet.asm.step import Step, step_of, units_in
+from pocsnet.asm.step import Step, plain_step, units_in
 
 Edges = dict[tuple[int, int], str]
+Effects = tuple[int, int, bool, str, int]  # all that the edges depend on, addresses apart
+
+_effects = attrgetter("reads", "writes", "touches_memory", "barrier", "flow")
+_LONGEST_REMEMBERED = (
+    32  # steps; a third to a half of all blocks have the effects of an earlier one
+)
 
 
 def graph_of(
     instructions: Sequence[Instruction], isa: Isa, memory: Memory, is_loop: bool = False
 ) -> Graph:
     """The graph of bare machine code, with one job for each instruction."""
-    return build_graph([_lone_step(one) for one in instructions], isa, memory, is_loop=is_loop)
+    return build_graph([plain_step((one,)) for one in instructions], isa, memory, is_loop=is_loop)
 
 
 def build_graph(
@@ -35,33 +43,50 @@ def build_graph(
     `pins` gives the reason why nothing may cross a step, by its position. A step whose position is
     in `glued` joins the job of the step before it. The units in `ignored` give no edges.
     """
-    edges: Edges = {}
-    if len(steps) > 1:
-        fences = {
-            index: step.barrier or "it ends the block"
-            for index, step in enumerate(steps)
-            if step.barrier or step.flow
-        } | dict(pins or {})
-        _add_fences(edges, fences, len(steps))
-        for earlier, later, reason in memory_edges(steps, isa, memory):
-            if earlier != later:
-                edges[earlier, later] = reason
-        _add_registers(edges, steps, isa, fences, ignored)
     jobs = [step.instructions for step in steps]
+    if len(steps) < 2:
+        return Graph(tuple(jobs), (), is_loop, successors)
+    job_of: tuple[int, ...] = ()
     if glued:
-        job = list(accumulate((index not in glued for index in range(1, len(steps))), initial=0))
-        jobs = [()] * (job[-1] + 1)
-        for index, step in enumerate(steps):
-            jobs[job[index]] += step.instructions
-        edges = {(job[a], job[b]): reason for (a, b), reason in edges.items() if job[a] != job[b]}
-    # Twice as fast as calling Edge, whose constructor is written in Python.
-    listed = tuple([tuple.__new__(Edge, (a, b, reason)) for (a, b), reason in edges.items()])
-    return Graph(tuple(jobs), listed, is_loop, successors)
+        job_of = tuple(accumulate((at not in glued for at in range(1, len(steps))), initial=0))
+        jobs = [()] * (job_of[-1] + 1)
+        for job, step in zip(job_of, steps, strict=True):
+            jobs[job] += step.instructions
+    find = _remembered_edges if len(steps) <= _LONGEST_REMEMBERED else _edges
+    held, conflicts = tuple(pins.items()) if pins else (), tuple(memory_edges(steps, isa, memory))
+    edges = find(tuple(map(_effects, steps)), held, conflicts, job_of, isa, ignored)
+    return Graph(tuple(jobs), edges, is_loop, successors)
 
 
-@lru_cache(maxsize=1 << 16)
-def _lone_step(instruction: Instruction) -> Step:
-    return step_of((instruction,))
+def _edges(
+    effects: tuple[Effects, ...],
+    pins: tuple[tuple[int, str], ...],
+    conflicts: tuple[tuple[int, int, str], ...],
+    job_of: tuple[int, ...],
+    isa: Isa,
+    ignored: int,
+) -> tuple[Edge, ...]:
+    edges: Edges = {}
+    fences = {
+        index: barrier or "it ends the block"
+        for index, (_, _, _, barrier, flow) in enumerate(effects)
+        if barrier or flow
+    }
+    fences.update(pins)
+    _add_fences(edges, fences, len(effects))
+    for earlier, later, reason in conflicts:
+        if earlier != later:
+            edges[earlier, later] = reason
+    _add_registers(edges, effects, isa, fences, ignored)
+    if job_of:
+        edges = {
+            (job_of[a], job_of[b]): why for (a, b), why in edges.items() if job_of[a] != job_of[b]
+        }
+    new = tuple.__new__  # twice as fast as calling Edge, whose constructor is written in Python
+    return tuple([new(Edge, (a, b, reason)) for (a, b), reason in edges.items()])
+
+
+_remembered_edges = lru_cache(maxsize=1 << 13)(_edges)
 
 
 def _add_fences(edges: Edges, fences: Mapping[int, str], count: int) -> None:
@@ -75,42 +100,44 @@ def _add_fences(edges: Edges, fences: Mapping[int, str], count: int) -> None:
 
 
 def _add_registers(
-    edges: Edges, steps: Sequence[Step], isa: Isa, fences: Collection[int], ignored: int
+    edges: Edges, effects: Sequence[Effects], isa: Isa, fences: Collection[int], ignored: int
 ) -> None:
     """Flow, anti- and output dependences.
 
     A write that nothing reads only has to stay clear of the values that are read, so arithmetic
     with dead flag results does not form a chain. Everything is read at a fence and at the end.
     """
-    tracked = ~isa.flags | _distinct_flags(
-        frozenset([step.reads & isa.flags for step in steps])
-        | frozenset([step.writes & isa.flags for step in steps])
-    )
-    tracked &= ~ignored
+    flags = isa.flags
+    tracked = ~ignored
+    if flags.bit_count() > 1:
+        masks = frozenset([mask & flags for one in effects for mask in one[:2]])
+        tracked &= ~flags | _distinct_flags(masks)
     # Any pointer can point into the frame, and a signal may overwrite what lies below the stack.
     stack = 1 << isa.stack_pointer
-    reads = [step.reads | stack if step.touches_memory else step.reads for step in steps]
-    live, dead_writes = -1, [0] * len(steps)
-    for index in reversed(range(len(steps))):
+    live, index, steps = -1, len(effects), []
+    for reads, writes, touches_memory, _, _ in reversed(effects):
+        index -= 1
+        if touches_memory:
+            reads |= stack
         if index in fences:
-            live = -1
+            live, unread = -1, 0
         else:
-            writes = steps[index].writes
-            dead_writes[index] = writes & ~live
-            live = live & ~writes | reads[index]
+            live, unread = live & ~writes | reads, writes & ~live
+        steps.append((index, units_in(reads & tracked), units_in(writes & tracked), unread))
 
     uses, overwrites, rewrites = _reasons(isa)
     writer: dict[int, int] = {}
-    readers: dict[int, list[int]] = {}
-    dead: dict[int, list[int]] = {}
-    for index, step in enumerate(steps):
-        read = units_in(reads[index] & tracked)
-        sources = [(writer[unit], unit) for unit in read if unit in writer]
+    readers: dict[int, list[int]] = defaultdict(list)
+    dead: dict[int, list[int]] = defaultdict(list)
+    flows: Edges = {}
+    for index, read, written, unread in reversed(steps):
         for unit in read:
-            readers.setdefault(unit, []).append(index)
-        for unit in units_in(step.writes & tracked):
-            if dead_writes[index] >> unit & 1:
-                dead.setdefault(unit, []).append(index)
+            readers[unit].append(index)
+            if unit in writer:
+                flows[writer[unit], index] = uses[unit]
+        for unit in written:
+            if unread and unread >> unit & 1:
+                dead[unit].append(index)
                 earlier_readers = readers.get(unit, ())
             else:
                 for earlier in dead.pop(unit, ()):
@@ -120,8 +147,7 @@ def _add_registers(
             for earlier in earlier_readers:
                 if earlier != index:
                     edges[earlier, index] = overwrites[unit]
-        for earlier, unit in sources:
-            edges[earlier, index] = uses[unit]
+    edges |= flows  # of several reasons, this one says most
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
@@ -13,13 +14,12 @@ from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.macros import WORD
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import NAME, Kind, Source
-from pocsnet.asm.step import Step
 
 # The names that compilers give to labels that only debug data refers to.
 _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
 _SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
-_PLAIN_BRANCH = re.compile(r"[\w.]+ (?:#?\w+,)*[\w.$]+")
+_PLAIN_BRANCH = re.compile(r"[\w.]+ (?:#?\w+,)*([\w.$]+)")
 _NUMERIC = re.compile(r"(\d+)([bf])")
 _ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
 
@@ -29,6 +29,10 @@ class Use(Flag):
     ANCHOR = auto()  # RISC-V's %pcrel_lo names the instruction that made the upper half
     CODE = auto()  # an instruction takes its address
     DATA = auto()
+
+
+_BRANCH = Use.BRANCH
+_DIRECT = (Flow.BRANCH, Flow.JUMP, Flow.CALL)
 
 
 class Reference(NamedTuple):
@@ -43,6 +47,7 @@ class Reference(NamedTuple):
 @dataclass
 class Labels:
     in_code: bytearray  # by statement: whether an instruction is what follows
+    exported: frozenset[str]  # the global symbols that the file defines
     undefined: frozenset[str]  # the symbols that the assembler left to other files
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
@@ -52,17 +57,13 @@ class Labels:
     debug_only: set[int] = field(default_factory=set)
     anchors: set[int] = field(default_factory=set)
 
-    def add_plain_branch(self, index: int, step: Step) -> bool:
-        """Record a branch whose last operand is just a label, as nearly all are."""
-        name = step.symbolic.rpartition(",")[2].rpartition(" ")[2]
-        places = self.places.get(name, ())
-        if len(places) != 1 or name[0].isdigit() or not _PLAIN_BRANCH.fullmatch(step.symbolic):
-            return False
-        self.references.append(Reference(index, target := places[0], Use.BRANCH))
-        self.targets[index] = target
-        if self.uses.setdefault(target, Use.BRANCH) is not Use.BRANCH:
-            self.uses[target] |= Use.BRANCH
-        return True
+    def add(self, reference: Reference) -> None:
+        source, target, use, offset = reference
+        self.references.append(reference)
+        if use is _BRANCH and offset == 0:
+            self.targets[source] = target
+        if self.uses.setdefault(target, use) is not use:
+            self.uses[target] |= use
 
     def resolve(self, name: str, at: int) -> list[int]:
         """The statements that `name` can mean at statement `at`; conditionals may give several."""
@@ -78,61 +79,43 @@ class Labels:
 
 
 def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labels:
-    labels = Labels(bytearray(len(source.statements)), probed.undefined)
+    in_code = bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data)
+    labels = Labels(in_code, probed.exported, probed.undefined)
     _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
-    for index, statement in enumerate(source.statements):
-        step = probed.steps[index]
-        if step is None:
-            if statement.kind in _SILENT or statement.word in _NO_REFERENCES:
-                continue
-            is_code = statement.kind is not Kind.DIRECTIVE
-            use = Use.CODE if is_code else Use.DATA
-        elif step.symbolic:
-            is_direct = step.flow in (Flow.BRANCH, Flow.JUMP, Flow.CALL)
-            use = Use.BRANCH if is_direct else Use.CODE
-            if is_direct and not definitions.has_macros and labels.add_plain_branch(index, step):
-                continue
-        else:
-            continue
-        for reference in _references(statement.text, index, use, labels, definitions):
-            labels.references.append(reference)
-            if reference.use is Use.BRANCH and reference.offset == 0:
-                labels.targets[index] = reference.target
-            labels.uses[reference.target] = (
-                labels.uses.get(reference.target, Use(0)) | reference.use
-            )
+    _find_references(source, probed, labels, definitions)
     for statement in definitions.included:
         for name in WORD.findall(statement.text) if statement.word not in _NO_REFERENCES else ():
             labels.uses |= dict.fromkeys(
                 labels.places.get(name, ()) if name[0] > "9" or name[0] == "." else (), Use.DATA
             )
+    anchor = Use.ANCHOR
     for name, places in labels.places.items():
         if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
             labels.debug_only.update(places)
-        elif labels.uses.get(places[0]) is Use.ANCHOR and name.startswith(".L"):
+        elif labels.uses.get(places[0]) is anchor and name.startswith(".L"):
             labels.anchors.update(places)
     return labels
 
 
-_SILENT = frozenset(Kind) - {Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE}
 _NO_REFERENCES = NEUTRAL | STRING_WORDS | SECTION_WORDS | {".attribute", ".include"}
 
 
 def _find_labels(source: Source, labels: Labels) -> None:
     declared: set[str] = set()
     code_follows = is_past_label = False
-    for index in reversed(range(len(source.statements))):
-        statement = source.statements[index]
-        kind, word = statement.kind, statement.word
-        if kind is Kind.INSTRUCTION or kind is Kind.TEMPLATE:
+    label, directive, done = Kind.LABEL, Kind.DIRECTIVE, len(source.statements)
+    others = list(source.where(~source.mask(Kind.INSTRUCTION, Kind.TEMPLATE)))
+    for index, statement in reversed(others):
+        if index + 1 < done:  # what lies between is code
             code_follows, is_past_label = True, False
-        elif kind is Kind.LABEL:
+        kind, word, done = statement.kind, statement.word, index
+        if kind is label:
             labels.places.setdefault(statement.text.strip('"'), []).append(index)
             is_past_label = True
         elif word in DECLARATIONS:
             declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
-        elif kind is Kind.DIRECTIVE and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
+        elif kind is directive and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
             # Data that runs straight into an instruction is an instruction, spelled in bytes.
             code_follows = code_follows and not is_past_label and word in DATA_WORDS
         labels.in_code[index] = code_follows
@@ -150,12 +133,44 @@ def _find_labels(source: Source, labels: Labels) -> None:
 def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None:
     """Functions opened as in `ENTRY(name)`: the first macro call that names an exported symbol."""
     unplaced = set(probed.exported) - labels.places.keys()
-    for index, statement in enumerate(source.statements if unplaced else ()):
-        if statement.kind is Kind.INSTRUCTION and not probed.steps[index]:
-            for name in unplaced.intersection(WORD.findall(statement.text)[1:2]):
-                labels.functions[index] = name
-                unplaced.remove(name)
+    for index, statement in source.where(source.mask(Kind.INSTRUCTION) & ~probed.has_step):
+        for name in unplaced.intersection(WORD.findall(statement.text)[1:2]):
+            labels.functions[index] = name
+            unplaced.remove(name)
     labels.functions = dict(sorted(labels.functions.items()))
+
+
+def _find_references(
+    source: Source, probed: Probe, labels: Labels, definitions: Definitions
+) -> None:
+    may_refer = source.mask(Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE) & ~probed.has_step
+    may_refer[[index for index, step in probed.notable.items() if step.symbolic]] = True
+    for index, statement in source.where(may_refer):
+        step = probed.steps[index]
+        if step is None:
+            if statement.word in _NO_REFERENCES:
+                continue
+            use = Use.DATA if statement.kind is Kind.DIRECTIVE else Use.CODE
+        elif step.flow in _DIRECT:
+            use, name = _BRANCH, _plain_target(step.symbolic)
+            if (
+                name
+                and len(places := labels.places.get(name, ())) == 1
+                and not definitions.has_macros
+            ):
+                labels.add(Reference(index, places[0], use))
+                continue
+        else:
+            use = Use.CODE
+        for reference in _references(statement.text, index, use, labels, definitions):
+            labels.add(reference)
+
+
+@lru_cache(maxsize=1 << 16)
+def _plain_target(branch: str) -> str | None:
+    """The last operand of a branch if that is just a name, as nearly all are."""
+    found = _PLAIN_BRANCH.fullmatch(branch)
+    return found[1] if found and not found[1][0].isdigit() else None
 
 
 _KEEPS_PLACE = re.compile(r"=|\.(set|equ|if|else|endif|reloc|unreq)")
@@ -171,20 +186,24 @@ def _references(
     added_to = len(text) if any(one.adds_to_argument for one in called) else 0
     if called:
         text = _SIZE.sub("", definitions.expanded(text))
-    for match in _LABEL.finditer(text):
-        name = (
-            match[1] + match[2] if match[2] and match[1] + match[2] in labels.places else match[1]
-        )
-        end = match.start() + len(name)
+    for start, bare, called_with in _names(text):
+        name = called_with if called_with in labels.places else bare
+        end = start + len(name)
         name = name.removeprefix("$")  # AT&T's mark of an immediate
         targets = labels.resolve(name, index) if name else []
         if not targets:
             continue
-        before = text[max(match.start() - 32, 0) : match.start()]
+        before = text[max(start - 32, 0) : start]
         kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
         offset = None if end <= added_to else _offset(before, text, end, definitions.table)
         for target in targets:
             yield Reference(index, target, kind, offset)
+
+
+@lru_cache(maxsize=1 << 12)
+def _names(text: str) -> list[tuple[int, str, str]]:
+    """Where each name starts, the name, and the name with any one argument that follows it."""
+    return [(one.start(), one[1], one[1] + (one[2] or "")) for one in _LABEL.finditer(text)]
 
 
 def _offset(before: str, text: str, end: int, constants: Container[str]) -> int | None:

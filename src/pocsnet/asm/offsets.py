@@ -9,6 +9,7 @@ from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Labels, Use
+from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step, is_pc_relative
 
@@ -20,9 +21,10 @@ _COMPUTED_JUMP = re.compile(r"\b(bl?r\w*|ret\s+x\d+|j(al)?r|(jmp|call)q?\s*(\*|r
 
 
 def measured_code(
-    source: Source, steps: list[Step | None], labels: Labels, definitions: Definitions
+    source: Source, probed: Probe, labels: Labels, definitions: Definitions
 ) -> Iterator[tuple[Iterable[int], str]]:
     """Statements that must stay at their addresses, with the reason."""
+    steps = probed.steps
     starts = [0, *labels.functions, len(steps)]
 
     def function(index: int) -> range:
@@ -35,9 +37,9 @@ def measured_code(
     )
     whole: set[range] = set()
     suspects: set[tuple[range, range]] = set()  # (function that may take an address, its home)
-    for reference in labels.references:
-        origin, target, offset = reference.source, reference.target, reference.offset
-        if not labels.in_code[target] or reference.use is Use.ANCHOR:
+    anchor, code = Use.ANCHOR, Use.CODE
+    for origin, target, use, offset in labels.references:
+        if not labels.in_code[target] or use is anchor:
             continue
         if origin == target:
             yield [origin], _OWN_ADDRESS
@@ -47,15 +49,15 @@ def measured_code(
             yield _span(steps, target, offset), "an offset from a label spans it"
         elif _reads_own_address(steps, origin, target):
             whole.add(function(target))
-        elif reference.use is Use.CODE and entries[target] < 2:
+        elif use is code and entries[target] < 2:
             if target not in labels.functions and steps[origin]:
                 whole.add(function(target))
             elif target not in labels.functions or function(origin) == function(target):
                 suspects.add((function(origin), function(target)))
 
     naming = {reference.source for reference in labels.references}
-    for index, step in enumerate(steps):
-        if not step or not step.symbolic or index in naming or step.relocated:
+    for index, step in probed.notable.items():
+        if not step.symbolic or index in naming or step.relocated:
             continue
         if is_pc_relative(step.instructions) and "=" not in step.symbolic:  # or a literal pool
             # It gives a distance as a number, or names a label that a macro defines.
@@ -68,10 +70,10 @@ def measured_code(
 
     # Compilers, which sign their output, compute the target of a jump only from a table.
     is_compiled = any(one.word == ".ident" for _, one in source.select(Kind.DIRECTIVE))
-    computed = [] if is_compiled else [at for at in range(len(steps)) if _is_computed(steps, at)]
+    computed = [] if is_compiled else [at for at in probed.notable if _is_computed(steps, at)]
     for index in computed:
-        step = steps[index]
-        is_return = step and (step.flow is Flow.RETURN or "(ra)" in step.instructions[-1].text)
+        step = probed.notable[index]
+        is_return = step.flow is Flow.RETURN or "(ra)" in step.instructions[-1].text
         whole.add(range(len(steps)) if is_return else function(index))  # any caller may be hit
     if users := set(map(function, computed)):
         whole |= {
@@ -92,7 +94,7 @@ def measured_code(
 def _reads_own_address(steps: list[Step | None], origin: int, target: int) -> bool:
     """A call to the very next instruction is there only for its return address."""
     step = steps[origin]
-    is_near = step and step.flow is Flow.CALL and origin < target < origin + 4
+    is_near = origin < target < origin + 4 and step and step.flow is Flow.CALL
     return bool(is_near) and not any(steps[origin + 1 : target])
 
 

@@ -1,7 +1,10 @@
 """Instructions that must stay where they are for reasons that their own effects do not show."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS
@@ -10,11 +13,11 @@ from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
-from pocsnet.asm.step import Step
 from pocsnet.asm.unwind import Rule
 
 Pins = Iterator[tuple[Iterable[int], str]]
 
+_THREAD_LOCAL = "the linker may rewrite thread-local accesses"
 _EXCLUSIVE_LOAD = re.compile(r"lda?x[rp][bh]?|lr\.[wd].*")
 _EXCLUSIVE_STORE = re.compile(r"stl?x[rp][bh]?|sc\.[wd].*|clrex")
 _LONGEST_EXCLUSIVE = 64  # instructions; both architectures promise progress only to short ones
@@ -47,10 +50,10 @@ def find_pins(
     steps = probed.steps
     pins: dict[int, str] = {}
     for indices, reason in (
-        (probed.thread_local, "the linker may rewrite thread-local accesses"),
-        *_beside_unknowns(source, steps, labels, rules),
-        *_sequences(source, steps),
-        *measured_code(source, steps, labels, definitions),
+        ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
+        *_beside_unknowns(source, probed, labels, rules),
+        *_sequences(source, probed),
+        *measured_code(source, probed, labels, definitions),
         *_exception_ranges(source, labels),
         *_fenced(source),
     ):
@@ -59,60 +62,61 @@ def find_pins(
 
 
 def _beside_unknowns(
-    source: Source, steps: list[Step | None], labels: Labels, rules: Mapping[int, Rule]
+    source: Source, probed: Probe, labels: Labels, rules: Mapping[int, Rule]
 ) -> Pins:
     """Data, opaque macros and labels in tables may belong to the instruction on either side."""
     previous: list[int] = []
-    pending = ""
-    harmless = labels.anchors | _jump_table_targets(source, steps, labels)
+    pending, done = "", 0
+    harmless = labels.anchors | _jump_table_targets(source, probed, labels)
     code = {one.section for _, one in source.select(Kind.INSTRUCTION)}
-    for index, statement in enumerate(source.statements):
-        if step := steps[index]:
+    label, unwind, branch = Kind.LABEL, Kind.UNWIND, Use.BRANCH
+    for index, statement in source.where(~probed.has_step):
+        if index > done and (last := probed.steps[index - 1]):  # steps lie in between
             if pending:
-                yield [index], pending
-            previous, pending = [] if step.flow else [index], ""
-            continue
-        kind, word = statement.kind, statement.word
-        if kind is Kind.LABEL and index in labels.functions:
+                yield [done], pending
+            previous, pending = [] if last.flow else [index - 1], ""
+        kind, word, done = statement.kind, statement.word, index + 1
+        if kind is label and index in labels.functions:
             pending = ""
-        elif kind is Kind.UNWIND:
+        elif kind is unwind:
             if index not in rules and not _NO_BYTES.fullmatch(word):
                 yield previous, "unwind data describes it"
         elif statement.section not in code or kind in _NO_CODE or word in _NO_EFFECT:
             pass
-        elif kind is Kind.LABEL:
-            if labels.uses.get(index, Use.BRANCH) is not Use.BRANCH and index not in harmless:
+        elif kind is label:
+            if labels.uses.get(index, branch) is not branch and index not in harmless:
                 pending = "the address of its label is taken"
                 yield previous, pending
         elif not _NO_BYTES.fullmatch(word):
             pending = "it stands beside data or a statement that is not understood"
             yield previous, pending
             previous = []
+    if pending and done < len(probed.steps):
+        yield [done], pending
 
 
-def _jump_table_targets(source: Source, steps: list[Step | None], labels: Labels) -> set[int]:
+def _jump_table_targets(source: Source, probed: Probe, labels: Labels) -> set[int]:
     """Labels in a compiler's jump tables, which mark a place and not an instruction."""
     statements = source.statements
-    listed, others = set[int](), set[int]()
+    listed, others, branch = set[int](), set[int](), Use.BRANCH
     for reference in labels.references:
-        if reference.use is not Use.BRANCH:
+        if reference.use is not branch:
             is_entry = statements[reference.source].section.startswith((".rodata", ".data.rel.ro"))
             (listed if is_entry else others).add(reference.target)
     targets = {index for index in listed - others if _BLOCK_LABEL.fullmatch(statements[index].text)}
-    has_jump = targets and any(step and step.flow is Flow.INDIRECT for step in steps)
+    has_jump = targets and Flow.INDIRECT in {step.flow for step in probed.notable.values()}
     return targets if has_jump else set()
 
 
-def _sequences(source: Source, steps: list[Step | None]) -> Pins:
+def _sequences(source: Source, probed: Probe) -> Pins:
     """Runs of instructions that the processor or the linker treats as one."""
-    indices = [index for index, step in enumerate(steps) if step]
-    for place, index in enumerate(indices):
-        step = steps[index]
-        assert step
+    indices = np.flatnonzero(probed.has_step).data
+    for index, step in probed.notable.items():
         if "tlsdesc" in step.symbolic:
-            yield [index], "the linker may rewrite thread-local accesses"
+            yield [index], _THREAD_LOCAL
         if not step.barrier:
             continue
+        place = bisect_left(indices, index)
         if _PREFIXES.fullmatch(step.instructions[-1].mnemonic):
             yield indices[place + 1 : place + 2], "the statement before it is its prefix"
         if any(_EXCLUSIVE_LOAD.fullmatch(one.mnemonic) for one in step.instructions):

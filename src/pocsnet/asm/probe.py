@@ -1,8 +1,9 @@
 """Learning what each statement does, by assembling a copy with labels around every instruction."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,17 +13,18 @@ from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_UNIT, Instruction, Isa
 from pocsnet.asm.repeats import Repeats
 from pocsnet.asm.source import Kind, Source, normalised
-from pocsnet.asm.step import Step, is_pc_relative, step_of
+from pocsnet.asm.step import Step, is_pc_relative, plain_step, step_of
 
 # Mark i stands where statement i starts and statement i - 1 ends.
 _MARK, _DIGITS = "pocsnet.", 9
+_FIRST = 10 ** (_DIGITS - 1)  # the number in mark 0, so that all have the same length
 _LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 _GOT_LOAD = re.compile(r"@gotpcrel|:got_lo12:|^la\s", re.I)
 # The assembler works out distances between labels itself, which leaves no trace in the object.
 _DISTANCE = re.compile(
     r"%pcrel_lo|-[\s(]*(?:(?![vz]\d)[A-Za-z_.]|\d+[bf]\b)|(?<![\w.)])\.(?![\w\\])"
 )
-_RELOCATED, _WRITABLE, _THREAD_LOCAL = range(3)
+_RELOCATED, _WRITABLE, _THREAD_LOCAL = 1, 2, 4
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,21 @@ class Probe:
     """By statement; a statement that was not assembled, or not as one piece, has no step."""
 
     steps: list[Step | None]
-    thread_local: list[int]  # the statements that name thread-local storage
     exported: frozenset[str]  # the global symbols that it defines
     undefined: frozenset[str]
+
+    @cached_property
+    def has_step(self) -> np.ndarray:
+        return np.frombuffer(bytes([step is not None for step in self.steps]), np.bool_)
+
+    @cached_property
+    def notable(self) -> dict[int, Step]:
+        """The few steps that jump, are barriers or name an address."""
+        return {
+            index: step
+            for index, step in enumerate(self.steps)
+            if step is not None and (step.symbolic or step.flow or step.barrier)
+        }
 
 
 def probe(
@@ -48,22 +62,16 @@ def probe(
     wanted[list(opaque)] = False
     if repeats is None or not definitions.are_absent(source):
         return _assembled(source, isa, assembler, definitions, wanted)
-    firsts, indices, keys = repeats.divide(source)
-    new = wanted.copy()
-    new[indices] = False
-    found = Probe([None] * len(new), [], frozenset(), frozenset())
-    if new.any() or not indices:
+    firsts, peerless = repeats.divide(source)
+    new = np.zeros_like(wanted)
+    new[firsts + peerless] = True
+    found = Probe([None] * len(new), frozenset(), frozenset())
+    if new.any() or not wanted.any():
         try:
-            found = _assembled(source, isa, assembler, definitions, new, indices)
+            found = _assembled(source, isa, assembler, definitions, new, wanted & ~new)
         except AssemblyError:  # perhaps only because a statement lost the neighbour that it needs
             return _assembled(source, isa, assembler, definitions, wanted)
-    thread_local = set(found.thread_local)
-    repeats.steps |= {key: found.steps[index] for key, index in firsts.items()}
-    repeats.thread_local |= {key for key, index in firsts.items() if index in thread_local}
-    for index, key in zip(indices, keys, strict=True):
-        found.steps[index] = repeats.steps[key]
-        if repeats.thread_local and key in repeats.thread_local:
-            found.thread_local.append(index)
+    repeats.complete(source, found.steps, firsts)
     return found
 
 
@@ -73,10 +81,10 @@ def _assembled(
     assembler: Assembler,
     definitions: Definitions,
     wanted: np.ndarray,
-    left_out: Sequence[int] = (),
+    repeated: np.ndarray | bool = False,
 ) -> Probe:
     statements = source.statements
-    text = _marked_text(source, wanted.tolist(), left_out)
+    text = _marked_text(source, wanted, source.mask(*_LEFT_OUT) | repeated)
     try:
         result = assemble(text, isa.name, assembler, source.preprocessed)
     except AssemblyError as error:
@@ -90,52 +98,52 @@ def _assembled(
     found = wanted & (sections[:-1] > 0) & (sections[:-1] == sections[1:])
     indices = np.flatnonzero(found & (offsets[1:] > offsets[:-1]))
     starts, stops = offsets[indices], offsets[indices + 1]
-    counts = _count_relocations(result, starts, stops)
+    linked = _relocation_kinds(result, starts, stops)
 
     steps: list[Step | None] = [None] * len(statements)
-    known: dict[object, Step] = {}
-    columns = (indices, starts, stops, counts[_RELOCATED], counts[_WRITABLE])
-    for index, start, stop, relocated, writable in zip(*(one.data for one in columns), strict=True):
-        code = result.data[start:stop]
+    known: dict[tuple[str, bytes, int], Step] = {}
+    data, has_macros = result.data, definitions.has_macros
+    codes = [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
+    columns = (indices.data, codes, isa.decode_each(codes), linked.data)
+    for index, code, instructions, kinds in zip(*columns, strict=True):
         text = statements[index].text
-        key = (text, code, relocated, writable)
-        step = known.get(key)
-        if step is None:
-            instructions, whole = isa.decode(code), definitions.expanded(text)
-            if relocated or _DISTANCE.search(whole) or is_pc_relative(instructions):
-                constant = bool(relocated) and (not writable or bool(_GOT_LOAD.search(whole)))
-                read_only = constant and _loads_only_its_symbol(instructions, isa, text)
-                step = step_of(instructions, normalised(text), bool(relocated), read_only)
-            else:
-                step = step_of(instructions)
-            known[key] = step
-        steps[index] = step
-    thread_local = indices[counts[_THREAD_LOCAL] > 0].tolist()
-    return Probe(steps, thread_local, result.global_names(True), result.global_names(False))
+        whole = definitions.expanded(text) if has_macros else text
+        if kinds or is_pc_relative(instructions) or _DISTANCE.search(whole):
+            if (key := (text, code, kinds)) not in known:
+                known[key] = _symbolic_step(instructions, isa, text, whole, kinds)
+            steps[index] = known[key]
+        else:
+            steps[index] = plain_step(instructions)
+    return Probe(steps, result.global_names(True), result.global_names(False))
 
 
-def _marked_text(source: Source, wanted: list[bool], left_out: Sequence[int]) -> str:
+def _symbolic_step(
+    instructions: tuple[Instruction, ...], isa: Isa, text: str, expanded: str, kinds: int
+) -> Step:
+    relocated, thread_local = bool(kinds), bool(kinds & _THREAD_LOCAL)
+    constant = relocated and (not kinds & _WRITABLE or bool(_GOT_LOAD.search(expanded)))
+    read_only = constant and _loads_only_its_symbol(instructions, isa, text)
+    return step_of(instructions, normalised(text), relocated, read_only, thread_local)
+
+
+def _marked_text(source: Source, wanted: np.ndarray, left_out: np.ndarray) -> str:
     """One line for each statement, so that the assembler's line numbers index the statements."""
     lines = [""] * len(source.statements)
-    kept = np.ones(len(lines), np.bool_)
-    kept[list(left_out)] = False
-    for index in np.flatnonzero(kept).data:
-        statement = source.statements[index]
+    marked, label = -1, Kind.LABEL
+    templates = (Kind.TEMPLATE, Kind.DEFINITION)
+    for index, statement in source.where(wanted):
+        start = "" if index == marked else f"{_MARK}{_FIRST + index}: "
+        marked = index + 1
+        lines[index] = f"{start}{statement.text}; {_MARK}{_FIRST + marked}:"
+    for index, statement in source.where(~(wanted | left_out)):
         kind, text, word = statement.kind, statement.text, statement.word
-        if wanted[index]:
-            text = f"{text}; {_MARK}{index + 1:0{_DIGITS}}:"
-            if not (index and wanted[index - 1]):
-                text = f"{_MARK}{index:0{_DIGITS}}: {text}"
-        elif kind is Kind.LABEL:
+        if kind is label:
             text += ":"
-        elif kind in _LEFT_OUT or word == ".loc":
+        elif word == ".loc":
             text = ""
         elif word[:1] == ".":
             text = word + text[len(word) :]
-        if (
-            kind in (Kind.TEMPLATE, Kind.DEFINITION)
-            and source.text[source.cuts[index + 1] - 1] == ";"
-        ):
+        if kind in templates and source.text[source.cuts[index + 1] - 1] == ";":
             text += ";"  # inside a C macro's arguments a line break is only a space
         lines[index] = text
     return "\n".join(lines) + "\n"
@@ -148,15 +156,15 @@ def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray]:
     windows = np.lib.stride_tricks.sliding_window_view(data, width)
     names = windows[result.symbol_names + result.symbols["name"].astype(np.int64)]
     ours = (names[:, : len(_MARK)] == np.frombuffer(_MARK.encode(), np.uint8)).all(axis=1)
-    numbers = (names[ours, len(_MARK) :] - ord("0")) @ 10 ** np.arange(_DIGITS)[::-1]
+    numbers = (names[ours, len(_MARK) :] - ord("0")) @ 10 ** np.arange(_DIGITS)[::-1] - _FIRST
     offsets, sections = np.zeros((2, count), np.int64)
     sections[numbers] = homes = result.symbol_sections[ours]
     offsets[numbers] = result.symbols["value"][ours] + result.sections["offset"][homes]
     return offsets, sections
 
 
-def _count_relocations(result: elf.Object, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """For each range of the file: its relocations, those to writable data, and those to TLS."""
+def _relocation_kinds(result: elf.Object, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """For each range of the file: whether it has relocations, any to writable data, any to TLS."""
     offsets, symbols = result.relocations()
     homes = result.symbol_sections[symbols]
     constant = np.array(
@@ -169,7 +177,8 @@ def _count_relocations(result: elf.Object, starts: np.ndarray, stops: np.ndarray
     )
     kinds = np.stack([np.ones(len(offsets), np.bool_), ~(constant[homes] & is_local), thread_local])
     totals = np.pad(kinds.cumsum(axis=1), ((0, 0), (1, 0)))
-    return totals[:, offsets.searchsorted(stops)] - totals[:, offsets.searchsorted(starts)]
+    found = totals[:, offsets.searchsorted(stops)] > totals[:, offsets.searchsorted(starts)]
+    return np.array([_RELOCATED, _WRITABLE, _THREAD_LOCAL]) @ found
 
 
 def _loads_only_its_symbol(instructions: tuple[Instruction, ...], isa: Isa, text: str) -> bool:

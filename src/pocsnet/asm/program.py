@@ -33,7 +33,7 @@ class Program:
     labels: Labels
     rules: Mapping[int, Rule]
     blocks: list[Block]
-    repeats: Repeats | None
+    repeats: Repeats
 
     def reread(self, text: str, name: str | None = None, *, in_full: bool = True) -> "Program":
         """Read another version of this file, with the same definitions.
@@ -45,8 +45,8 @@ class Program:
         source, assembler = self.source, self.assembler
         if name:
             assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
-        repeats = None if in_full else self.repeats
-        return _read(text, name or source.name, self.isa, assembler, source.preprocessed, repeats)
+        name = name or source.name
+        return _read(text, name, self.isa, assembler, source.preprocessed, self.repeats, in_full)
 
 
 def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = None) -> Program:
@@ -73,16 +73,17 @@ def _read(
     isa: Isa,
     assembler: Assembler,
     preprocessed: bool,
-    repeats: Repeats | None,
+    repeats: Repeats,
+    in_full: bool = False,
 ) -> Program:
-    source = lex(text, name, isa.name, preprocessed)
+    source = lex(text, name, isa.name, preprocessed, repeats.phrases)
     definitions = read_definitions(source, isa.name, assembler)
     opaque = definitions.opaque(source)
-    probed = probe(source, isa, assembler, definitions, opaque, repeats)
+    probed = probe(source, isa, assembler, definitions, opaque, None if in_full else repeats)
     labels = read_labels(source, probed, definitions)
     rules = read_rules(source, isa)
     pins = find_pins(source, probed, labels, rules, definitions)
-    blocks = find_blocks(source, probed.steps, labels, rules, pins)
+    blocks = find_blocks(source, probed, labels, rules, pins)
     return Program(
         source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks, repeats
     )

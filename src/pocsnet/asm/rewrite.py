@@ -26,8 +26,12 @@ def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
         block = program.blocks[number]
         start, stop = source.cuts[block.first], source.cuts[block.stop]
         start += text.startswith("\ufeff", start)
-        items = list(_reordered(program, block, orders[number], locations))
-        lines = [_spelled(source, *pair, newline) for pair in pairwise([*items, block.stop])]
+        items: list[int | str]
+        if block.stop - block.first == len(block.steps) and not locations.indices:
+            items = [block.indices[step] for step in orders[number]]
+        else:
+            items = list(_reordered(program, block, orders[number], locations))
+        lines = _spelled(source, items, block.stop, newline)
         if text[max(start - 1, 0) : start] not in "\n\ufeff" and items[0] != block.first:
             lines.insert(0, newline)  # a label or another statement has the start of this line
         if stop == len(text) and not text.endswith("\n"):
@@ -37,14 +41,17 @@ def rewrite(program: Program, orders: Mapping[int, Sequence[int]]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _spelled(source: Source, item: int | str, following: int | str, newline: str) -> str:
-    """The text of `item`, which shares a line with the next only if it did so before."""
-    if isinstance(item, str):
-        return f"\t{item}{newline}"
-    text = source.text[source.cuts[item] : source.cuts[item + 1]].removeprefix("\ufeff")
-    if following == item + 1 or text.endswith("\n"):
-        return text
-    return text.removesuffix(";") + newline
+def _spelled(source: Source, items: list[int | str], stop: int, newline: str) -> list[str]:
+    """The text of each item, which shares a line with the next only if it did so before."""
+    text, cuts, lines = source.text, source.cuts, []
+    for item, following in pairwise([*items, stop]):
+        if isinstance(item, str):
+            lines.append(f"\t{item}{newline}")
+            continue
+        line = text[cuts[item] : cuts[item + 1]].removeprefix("\ufeff")
+        is_whole = line[-1:] == "\n" or following == item + 1
+        lines.append(line if is_whole else line.removesuffix(";") + newline)
+    return lines
 
 
 class _Locations:

@@ -7,10 +7,11 @@ assembler does that. The statements' spans tile the text, so comments go where t
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from sys import intern
 
@@ -39,7 +40,7 @@ class Kind(IntEnum):
     DEFINITION = 9  # part of a .macro
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Statement:
     """What a statement says. Repeats of it share one object, so its place is kept in `Source`."""
 
@@ -72,8 +73,12 @@ class Source:
 
     def select(self, *kinds: Kind) -> Iterator[tuple[int, Statement]]:
         """The statements of these kinds, with their indices."""
-        statements = self.statements
-        return ((index, statements[index]) for index in np.flatnonzero(self.mask(*kinds)).data)
+        return self.where(self.mask(*kinds))
+
+    def where(self, chosen: np.ndarray) -> Iterator[tuple[int, Statement]]:
+        """The statements for which `chosen` is true, with their indices."""
+        indices = np.flatnonzero(chosen).data
+        return zip(indices, map(self.statements.__getitem__, indices), strict=True)
 
     @cached_property
     def _kinds(self) -> np.ndarray:
@@ -84,9 +89,20 @@ class Source:
         return [match.start() for match in re.finditer("\n", self.text)]
 
 
+@dataclass
+class Phrases:
+    """The statements of one section that change nothing in how the later ones are read."""
+
+    by_text: dict[str, Statement] = field(default_factory=dict)
+    by_line: dict[str, tuple[Statement, int]] = field(default_factory=dict)  # with its column
+
+
+# Compilers repeat their lines, and a reordered file has few new ones, so each is lexed only once.
+Phrasebook = defaultdict[str, Phrases]  # by section
 Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
 
 _FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP[ \t\r]*(?:\n|\Z)")
+_LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -102,6 +118,7 @@ TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
 TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
 _KINDS = {".loc": Kind.LOCATION, ".file": Kind.LOCATION}
 _KINDS |= {".inst": Kind.INSTRUCTION, ".insn": Kind.INSTRUCTION}
+_INSTRUCTION, _LABEL = Kind.INSTRUCTION, Kind.LABEL  # looking a member up is slow in Python 3.11
 
 
 def decode(data: bytes) -> str:
@@ -126,23 +143,24 @@ def read_text(path: Path | int) -> str:
         return decode(file.read(MAX_BYTES + 1))
 
 
-def lex(text: str, name: str, isa_name: str, preprocessed: bool = False) -> Source:
-    """Split `text` into statements."""
+def lex(
+    text: str, name: str, isa_name: str, preprocessed: bool = False, known: Phrasebook | None = None
+) -> Source:
+    """Split `text` into statements. `known` may be shared among the versions of one file."""
     _refuse_unreadable(text, name)
     source = Source(name, text, preprocessed)
-    found = _statements(text, _pattern(isa_name, preprocessed), preprocessed)
-    statements, starts, cuts = source.statements, source.starts, source.cuts
-    for statement, start, stop in _with_fences(text, found) if _has_fences(text) else found:
-        statements.append(statement)
-        starts.append(start)
-        cuts.append(stop)
+    known = Phrasebook(Phrases) if known is None else known
+    _add_statements(source, _pattern(isa_name, preprocessed), known)
+    if "pocsnet:" in text or "APP" in text:
+        found = zip(source.statements, source.starts, source.cuts[1:], strict=True)
+        source = Source(name, text, preprocessed)
+        for statement, start, stop in _with_fences(text, found):
+            source.statements.append(statement)
+            source.starts.append(start)
+            source.cuts.append(stop)
     if "\0" in text and any("\0" in statement.text for statement in source.statements):
         raise InputError(f"{name}: {_BINARY}")
     return source
-
-
-def _has_fences(text: str) -> bool:
-    return "pocsnet:" in text or "APP" in text
 
 
 def _refuse_unreadable(text: str, name: str) -> None:
@@ -185,68 +203,96 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
     )
 
 
-def _statements(text: str, pattern: re.Pattern[str], preprocessed: bool) -> Iterator[Placed]:
-    position = depth = parentheses = 0
-    section, previous, stack = ".text", ".text", []
-    in_debug, template, label = False, Kind.TEMPLATE, Kind.LABEL
-    simple: dict[tuple[str, str], Statement] = {}  # those that change none of the state above
-    while match := pattern.match(text, position):
-        group = match.lastindex or 0
-        raw, start, position = match[group], match.start(group), match.end()
-        if not (depth or parentheses):
-            if group == 2 and not in_debug:
-                yield Statement(label, intern(raw), "", section), start, position
-                continue
-            if group == 3 and (known := simple.get((raw, section))):
-                yield known, start, position
-                continue
-        kind, body, word = (label, raw, "") if group == 2 else _parse(raw, group == 1)
-        if kind is Kind.PREPROCESSOR:
-            pass
-        elif depth or TEMPLATE_DEPTH.get(word) == 1:
-            if not depth:
-                template = Kind.DEFINITION if word == ".macro" else Kind.TEMPLATE
-            depth += TEMPLATE_DEPTH.get(word, 0)
-            kind, body = template, body if word else f"{body}:"
-        elif preprocessed and (opened := _unclosed(body)) | parentheses:
-            parentheses = max(parentheses + opened, 0)
+def _add_statements(source: Source, pattern: re.Pattern[str], known: Phrasebook) -> None:
+    text, statements, starts, cuts = source.text, source.statements, source.starts, source.cuts
+    context, position, size = _Context(source.preprocessed, known), 0, len(source.text)
+    while True:
+        line = text[position : text.find("\n", position, position + _LONGEST_PHRASE) + 1]
+        if repeat := context.lines.get(line):
+            statement, start = repeat[0], position + repeat[1]
+            position += len(line)
+        elif match := pattern.match(text, position):
+            group = match.lastindex or 0
+            start, stop = match.start(group), match.end()
+            statement, is_simple = context.statement(match[group], group)
+            # At the end of the text, a line may just seem to be complete.
+            if is_simple and stop == position + len(line) != size:
+                context.lines[line] = statement, start - position
+            elif statement.kind is Kind.DEBUG and (run := _DEBUG_RUN.match(text, stop)):
+                stop = run.end()
+            position = stop
+        else:
+            return
+        statements.append(statement)
+        starts.append(start)
+        cuts.append(position)
+
+
+class _Context:
+    """How the statements so far bear on the next one."""
+
+    def __init__(self, preprocessed: bool, known: Phrasebook) -> None:
+        self.preprocessed, self.known = preprocessed, known
+        self.depth = self.parentheses = 0
+        self.template = Kind.TEMPLATE
+        self.section, self.previous, self.stack = ".text", ".text", list[tuple[str, str]]()
+        self._settle()
+
+    def _settle(self) -> None:
+        section = self.section
+        self.in_debug = section.startswith(".debug_") and section != ".debug_frame"
+        phrases = Phrases() if self.depth or self.parentheses else self.known[section]
+        self.texts, self.lines = phrases.by_text, phrases.by_line
+
+    def statement(self, raw: str, group: int) -> tuple[Statement, bool]:
+        """What a group of the pattern has matched, and whether that is one of `Phrases`."""
+        section = self.section
+        kind, body, word = (_LABEL, raw, "") if group == 2 else _parse(raw, group == 1)
+        if group == 1:
+            return Statement(kind, body, word, section), False
+        if self.depth or (word in TEMPLATE_DEPTH and TEMPLATE_DEPTH[word] == 1):
+            if not self.depth:
+                self.template = Kind.DEFINITION if word == ".macro" else Kind.TEMPLATE
+            self.depth += TEMPLATE_DEPTH.get(word, 0)
+            kind, body = self.template, body if word else f"{body}:"
+        elif self.preprocessed and (opened := _unclosed(body) if word else 0) | self.parentheses:
+            self.parentheses = max(self.parentheses + opened, 0)
             kind, body = Kind.TEMPLATE, body if word else f"{body}:"
         elif word in SECTION_WORDS:
-            if word == ".pushsection":
-                stack.append((section, previous))
-            if word == ".popsection":
-                section, previous = stack.pop() if stack else (section, previous)
-            else:
-                section, previous = _section_name(word, body) or previous, section
-            in_debug = section.startswith(".debug_") and section != ".debug_frame"
-        elif in_debug and (kind is Kind.LABEL or _DEBUG_RUN.fullmatch(body + "\n")):
-            kind = Kind.DEBUG
-            if run := _DEBUG_RUN.match(text, position):
-                position = run.end()
-        elif group == 3:
-            yield (
-                simple.setdefault((raw, section), Statement(kind, body, word, section)),
-                start,
-                position,
-            )
-            continue
-        yield Statement(kind, body, word, section), start, position
+            self._change_section(word, body)
+        elif self.in_debug and (not word or _DEBUG_RUN.fullmatch(body + "\n")):
+            return Statement(Kind.DEBUG, body, word, section), False
+        else:
+            statement = Statement(kind, body, word, section)
+            return self.texts.setdefault(body, statement) if word else statement, True
+        self._settle()
+        return Statement(kind, body, word, self.section), False
+
+    def _change_section(self, word: str, body: str) -> None:
+        now = (self.section, self.previous)
+        if word == ".pushsection":
+            self.stack.append(now)
+        if word == ".popsection":
+            self.section, self.previous = self.stack.pop() if self.stack else now
+        else:
+            self.section, self.previous = _section_name(word, body) or self.previous, self.section
 
 
-@lru_cache(maxsize=1 << 16)  # a file is read twice, and the files of a project have much in common
 def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     body = raw
     if "/" in body or "\n" in body:
         body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", body))
-    body = intern(body.replace("\n", " ").replace("\r", " ").strip(" \t\f\v"))
+        body = body.replace("\n", " ")
+    body = body.replace("\r", " ").strip(" \t\f\v")
     if is_preprocessor:
         return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
-    word = intern(body.split(None, 1)[0].lower()) if body.strip() else "?"
-    if ("=" in body or ".req" in body.lower()) and _ASSIGNMENT.match(body):
+    lower = body.lower()
+    word = intern((lower.split(None, 1) or "?")[0])
+    if ("=" in body or ".req" in lower) and _ASSIGNMENT.match(body):
         return Kind.DIRECTIVE, body, "="
     if word[0] != ".":
-        return Kind.INSTRUCTION, body, word
-    word = re.split(r'[("]', word, maxsplit=1)[0]
+        return _INSTRUCTION, body, word
+    word = word.partition("(")[0].partition('"')[0]
     return _KINDS.get(word, Kind.UNWIND if word[:5] == ".cfi_" else Kind.DIRECTIVE), body, word
 
 
@@ -262,7 +308,7 @@ def _section_name(word: str, body: str) -> str:
     return "" if word == ".previous" else word
 
 
-def _with_fences(text: str, found: Iterator[Placed]) -> Iterator[Placed]:
+def _with_fences(text: str, found: Iterable[Placed]) -> Iterator[Placed]:
     """Give comments that hold a fence mark a statement of their own, so that they stay put.
 
     A mark beside a statement opens its region before that statement, or closes it after.

@@ -1,12 +1,14 @@
 """What one statement does: the instructions that it assembles to, taken together."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from pocsnet.asm.isa.instruction import Flow, Instruction
 
+_NEXT = Flow.NEXT
 
-@dataclass(frozen=True, slots=True, eq=False)
+
+@dataclass(slots=True, eq=False)  # never changed; but a frozen one takes four times as long to make
 class Step:
     """The unit that moves: one instruction, a pseudo-instruction or a macro call."""
 
@@ -18,6 +20,7 @@ class Step:
     touches_memory: bool  # other than by loading read-only data
     symbolic: str  # the text, if it names an address; its offsets then decode as arbitrary numbers
     relocated: bool  # the linker fills in part of it
+    thread_local: bool  # it names thread-local storage
     identity: bytes | str  # equal for two statements that do the same wherever they stand
 
 
@@ -26,9 +29,10 @@ def step_of(
     symbolic: str = "",
     relocated: bool = False,
     read_only: bool = False,
+    thread_local: bool = False,
 ) -> Step:
     reads = writes = 0
-    flow, barrier, touches_memory, code = Flow.NEXT, "", False, b""
+    flow, barrier, touches_memory, code = _NEXT, "", False, b""
     for instruction in instructions:
         reads |= instruction.reads & ~writes
         writes |= instruction.writes
@@ -45,12 +49,22 @@ def step_of(
         touches_memory,
         symbolic,
         relocated,
+        thread_local,
         symbolic or code,
     )
 
 
+@lru_cache(maxsize=1 << 16)
+def plain_step(instructions: tuple[Instruction, ...]) -> Step:
+    """The step of a statement that names no address."""
+    return step_of(instructions)
+
+
 def is_pc_relative(instructions: tuple[Instruction, ...]) -> bool:
-    return any(one.pc_relative or one.target is not None for one in instructions)
+    for one in instructions:  # noqa: SIM110  (a generator takes five times as long)
+        if one.pc_relative or one.target is not None:
+            return True
+    return False
 
 
 @cache

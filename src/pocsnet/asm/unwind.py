@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 from pocsnet.asm.isa.instruction import NO_UNIT, Isa
 from pocsnet.asm.source import Kind, Source
@@ -43,32 +44,38 @@ _ALIASES = {
 def read_rules(source: Source, isa: Isa) -> dict[int, Rule]:
     """The directives that are understood well enough to move, by statement."""
     rules = {}
-    usual = (isa.stack_pointer, isa.frame_pointer)
     base, remembered = isa.stack_pointer, []  # the register from which the frame is found
     for index, statement in source.select(Kind.UNWIND):
-        word, old_base = statement.word, base
-        says = _WORDS.get(word)
-        operand = statement.text[len(word) :].split(",")[0].strip().lower()
-        unit = _unit(operand, isa) if says else NO_UNIT
-        if word in (".cfi_def_cfa", ".cfi_def_cfa_register"):
-            base = unit
-        elif word == ".cfi_escape" and re.fullmatch(r"0x0*(c|d|f|12)|1[2358]", operand):
-            base = NO_UNIT  # DW_CFA_def_cfa and its kin, spelled in bytes
-        elif word == ".cfi_remember_state":
+        rule, base = _rule(statement.word, statement.text, base, isa)
+        if rule:
+            rules[index] = rule
+        if statement.word == ".cfi_remember_state":
             remembered.append(base)
-        elif word == ".cfi_restore_state":
+        elif statement.word == ".cfi_restore_state":
             base = remembered.pop() if remembered else NO_UNIT
-        elif word == ".cfi_startproc":
-            base = isa.stack_pointer
-        if not says or base not in usual or old_base not in usual:
-            continue
-        if says is Says.FRAME:
-            rules[index] = Rule(says, 1 << base | 1 << old_base)
-        elif says is Says.REMEMBER:
-            rules[index] = Rule(says, 0)
-        elif unit != NO_UNIT and statement.text.count(",") == (says is Says.SAVED):
-            rules[index] = Rule(says, 1 << unit)
     return rules
+
+
+@lru_cache(maxsize=1 << 12)
+def _rule(word: str, text: str, old_base: int, isa: Isa) -> tuple[Rule | None, int]:
+    """What a directive says, if it can move, and the frame's base register after it."""
+    says, base = _WORDS.get(word), old_base
+    operand = text[len(word) :].split(",")[0].strip().lower()
+    unit = _unit(operand, isa) if says else NO_UNIT
+    if word in (".cfi_def_cfa", ".cfi_def_cfa_register"):
+        base = unit
+    elif word == ".cfi_escape" and re.fullmatch(r"0x0*(c|d|f|12)|1[2358]", operand):
+        base = NO_UNIT  # DW_CFA_def_cfa and its kin, spelled in bytes
+    elif word == ".cfi_startproc":
+        base = isa.stack_pointer
+    if not says or not {base, old_base} <= {isa.stack_pointer, isa.frame_pointer}:
+        return None, base
+    if says is Says.FRAME:
+        return Rule(says, 1 << base | 1 << old_base), base
+    if says is Says.REMEMBER:
+        return Rule(says, 0), base
+    is_understood = unit != NO_UNIT and text.count(",") == (says is Says.SAVED)
+    return Rule(says, 1 << unit) if is_understood else None, base
 
 
 def _unit(operand: str, isa: Isa) -> int:

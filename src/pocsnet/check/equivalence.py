@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pocsnet.asm.blocks import Block
 from pocsnet.asm.errata import ERRATUM_835769, is_wide_accumulate
@@ -11,9 +14,11 @@ from pocsnet.asm.program import Program
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.asm.step import Step
 from pocsnet.check.memory import first_unsafe_swap, store_test
-from pocsnet.check.registers import Freedom
 from pocsnet.check.unwinding import first_wrong_rule
 from pocsnet.check.values import Table, execute
+
+if TYPE_CHECKING:
+    from pocsnet.check.registers import Freedom
 
 _IGNORED = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 
@@ -43,8 +48,11 @@ def differences(
     )
     if old_included != new_included:
         return [Difference(None, f"{after.source.name} includes files that say something else")]
-    found = []
-    freedom = Freedom(before, reserve) if rename else None
+    found, freedom = [], None
+    if rename:
+        from pocsnet.check.registers import Freedom  # other runs should not wait for it
+
+        freedom = Freedom(before, reserve)
     olds, news = before.source.statements, after.source.statements
     for (old, number), (new, other) in zip(_outline(before), _outline(after), strict=False):
         if number is not None and other is not None:
@@ -58,19 +66,16 @@ def differences(
 
 def _outline(program: Program) -> Iterator[tuple[int, int | None]]:
     """(statement, block number) for each block, what lies between them, and the end."""
-    statements, done = program.source.statements, 0
-
-    def between(stop: int) -> Iterator[tuple[int, None]]:
-        for index in range(done, stop):
-            if statements[index].kind not in _IGNORED and index not in program.labels.debug_only:
-                yield index, None
-
-    for number, block in enumerate(program.blocks):
-        yield from between(block.first)
-        yield block.indices[0], number
-        done = block.stop
-    yield from between(len(statements))
-    yield len(statements), None
+    counts = np.append(~program.source.mask(*_IGNORED), True)
+    counts[list(program.labels.debug_only)] = False
+    inside = np.zeros(len(counts), np.int8)
+    inside[[block.first for block in program.blocks]] += 1
+    inside[[block.stop for block in program.blocks]] -= 1
+    counts &= inside.cumsum() == 0
+    numbers = {block.indices[0]: number for number, block in enumerate(program.blocks)}
+    counts[list(numbers)] = True
+    indices = np.flatnonzero(counts).tolist()
+    return zip(indices, map(numbers.get, indices), strict=True)
 
 
 def _are_alike(olds: list[Statement], news: list[Statement]) -> bool:
@@ -93,14 +98,14 @@ def _compare_blocks(
     number: int,
     memory: Memory,
     errata: Collection[str],
-    freedom: Freedom | None,
+    freedom: "Freedom | None",
 ) -> str | None:
     old, new = before.blocks[number], after.blocks[number]
 
     def at(program: Program, block: Block, place: int) -> str:
         return _describe(program, block.indices[place])
 
-    order = list(range(len(old.steps)))
+    order: Sequence[int] = range(len(old.steps))
     if old.steps != new.steps and _identities(old) != _identities(new):
         if freedom and (barred := freedom.first_barred(number, new.steps)):
             return f"{at(after, new, 0)} starts a block that changes {barred}"
@@ -127,18 +132,24 @@ def _compare_blocks(
             return f"{first} and {second} may not swap under --memory {memory}"
     if _anchors(before, old, range(len(order))) != _anchors(after, new, order):
         return f"{at(after, new, 0)} starts a block in which a label has left its instruction"
-    if (old.rules or new.rules) and (rule := first_wrong_rule(before, old, after, new, order)):
+    rules_matter = (old.rules or new.rules) and _content(before, old) != _content(after, new)
+    if rules_matter and (rule := first_wrong_rule(before, old, after, new, order)):
         return f"{at(after, new, 0)} starts a block in which `{rule}` is out of place"
     if ERRATUM_835769 in errata and _erratum_pairs(after, number) - _erratum_pairs(before, number):
         return f"{at(after, new, 0)} starts a block that now triggers erratum {ERRATUM_835769}"
     return None
 
 
+def _content(program: Program, block: Block) -> list[object]:
+    """Equal only for two blocks in which nothing has moved or changed."""
+    return [*program.source.statements[block.first : block.stop], *block.steps]
+
+
 def _identities(block: Block) -> list[bytes | str]:
     return [step.identity for step in block.steps]
 
 
-def _anchors(program: Program, block: Block, order: range | list[int]) -> dict[str, int]:
+def _anchors(program: Program, block: Block, order: Sequence[int]) -> dict[str, int]:
     """The step, by its old position, that each %pcrel_hi label names."""
     if not program.labels.anchors:
         return {}

@@ -4,8 +4,7 @@ Every value is a number that stands for "result `unit` of this operation on thes
 orders of a block are executed against one table, so equal numbers mean equal values.
 """
 
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,19 +23,17 @@ class Table:
 
     may_change: Callable[[int, int], bool]  # whether memory may, between two of the old steps
     operations: dict[Hashable, int] = field(default_factory=dict)
-    places: dict[int, int] = field(default_factory=dict)  # of each operation, in the old version
-    results: dict[int, int] = field(default_factory=dict)  # the first with each one's results
+    results: dict[int, int] = field(default_factory=dict)  # of a repeat: whose results it has
 
-    def number(self, key: Hashable, repeat: int, place: int, touches_memory: bool) -> int:
-        """The number of an operation. Its results are a repeat's, unless memory has changed."""
-        operation = self.operations.setdefault((key, repeat), len(self.operations))
+    def repeat(self, earlier: int, since: int, place: int, touches_memory: bool) -> int:
+        """The number of the operation that does `earlier` again.
+
+        It has the same results, unless memory has changed between their places.
+        """
+        operation = self.operations.setdefault(earlier, len(self.operations))
         if operation not in self.results:
-            earlier = self.operations.get((key, repeat - 1))
-            self.places[operation], self.results[operation] = place, operation
-            if earlier is not None and not (
-                touches_memory and self.may_change(self.places[earlier], place)
-            ):
-                self.results[operation] = self.results[earlier]
+            is_stale = touches_memory and self.may_change(since, place)
+            self.results[operation] = operation if is_stale else self.results.get(earlier, earlier)
         return operation
 
 
@@ -60,7 +57,8 @@ def execute(
 ) -> Run:
     run = Run()
     registers, operations = run.registers, run.operations
-    repeats = Counter[Hashable]()
+    numbers, value, stack = table.operations, registers.get, 1 << isa.stack_pointer
+    latest: dict[int, tuple[int, int]] = {}  # the last repeat of each operation, and its place
     fence, settled = -1, 0
     renameable = convention_of(isa).renameable if renaming else 0
     rigid = renaming.reserved | renaming.unsaved if renaming else 0
@@ -78,18 +76,21 @@ def execute(
                 action = (operands.shape, *inputs, *named)
                 reads, results = reads & ~renameable, operands.writes
             rigid = rigid & ~writes | renaming.reserved
-        # Memory below the stack pointer is not the program's, so each access depends on it.
-        reads |= step.touches_memory << isa.stack_pointer
-        key: Hashable = (fence, action, *map(registers.get, units_in(reads)))
+        if step.touches_memory:  # memory below the stack pointer is not the program's
+            reads |= stack
+        key: Hashable = (fence, action, *map(value, units_in(reads)))
         if is_fence:  # it may look at any register, and at all that has happened
-            fixed = [item for item in registers.items() if not renameable >> item[0] & 1]
-            key = (key, frozenset(operations[settled:]), frozenset(fixed))
+            fixed: Iterable[tuple[int, Value]] = registers.items()
             if renaming:
+                fixed = [item for item in fixed if not renameable >> item[0] & 1]
                 run.at_fences[place] = registers.copy()
-        repeats[key] += 1
-        operation = table.number(key, repeats[key], place, step.touches_memory)
+            key = (key, frozenset(operations[settled:]), frozenset(fixed))
+        first = operation = result = numbers.setdefault(key, len(numbers))
+        if first in latest:
+            operation = table.repeat(*latest[first], place, step.touches_memory)
+            result = table.results[operation]
+        latest[first] = operation, place
         operations.append(operation)
-        result = table.results[operation]
         for unit in units_in(writes):
             registers[unit] = (result, ~results.index(unit) if unit in results else unit)
         if is_fence:

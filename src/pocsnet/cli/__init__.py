@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
@@ -12,6 +13,8 @@ from pocsnet.errors import InputError
 _EXTRAS = {"torch": "train", "scipy": "train", "ortools": "exact"}
 _EXTRAS |= dict.fromkeys(("dask", "distributed"), "cluster")
 _EXTRAS |= dict.fromkeys(("matplotlib", "onnx", "pyarrow", "safetensors", "tensorboard"), "train")
+# Often run once for each file of a build, and so tuned for a short life.
+_SCHEDULING = ("schedule", "check", "explain", "cc")
 
 
 def main() -> None:
@@ -19,14 +22,25 @@ def main() -> None:
     gc.set_threshold(1_000_000, 20, 100)
     # Unwind as after Ctrl-C, so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    if sys.argv[1:2] in (["schedule"], ["check"], ["explain"], ["cc"]):
+    command = "".join(sys.argv[1:2])
+    if command in _SCHEDULING:
         # These use no BLAS, whose idle threads spin for 0.1 s each once NumPy is imported.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        _run(command)
+    except SystemExit as stop:
+        if command in _SCHEDULING and not stop.code:
+            _leave()
+        raise
+    finally:
+        gc.freeze()  # spares the interpreter a last collection of everything
 
-    from pocsnet.cli.app import app
+
+def _run(command: str) -> None:
+    from pocsnet.cli.app import app_for
 
     try:
-        app()
+        app_for(command)()
     except InputError as error:
         _fail(str(error))
     except OSError as error:
@@ -38,8 +52,14 @@ def main() -> None:
         _fail(
             f"this needs {error.name}; install pocsnet with the `{extra}` extra: pocsnet[{extra}]"
         )
-    finally:
-        gc.freeze()  # spares the interpreter a last collection of everything
+
+
+def _leave() -> None:
+    """Exit without taking the interpreter apart, which is a tenth of a short run."""
+    with suppress(OSError):  # the usual way out reports it
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(0)
 
 
 def _fail(message: str) -> None:

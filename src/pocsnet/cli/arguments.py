@@ -1,15 +1,15 @@
 """Options that several commands share."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from pocsnet.asm.graph import Memory
 from pocsnet.errors import InputError
-from pocsnet.options import MAX_EFFORT, Scheduler
+from pocsnet.options import MAX_EFFORT, Options, Scheduler
 
 if TYPE_CHECKING:
     from pocsnet.asm.assembler import Assembler
@@ -66,6 +66,15 @@ def assembler_from(
     except ValueError as error:
         raise InputError(f"--assembler {command}: {error}") from None
     return Assembler(tuple(words), tuple(include or ()), tuple(define or ()))
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """The options of scheduling, from a command's parameters by name."""
+    plain = {
+        name: given[name] for name in ("scheduler", "effort", "memory", "rename", "model", "seed")
+    }
+    reserve, functions = registers_from(given["reserve"]), tuple(given["function"] or ())
+    return Options(**plain, reserve=reserve, functions=functions)
 
 
 def registers_from(reserve: list[str] | None) -> tuple[str, ...]:

@@ -10,7 +10,11 @@ from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
-from pocsnet.options import Options, Scheduler
+from pocsnet.options import Scheduler
+
+_NOT_REGISTERS = ("point", "form")  # as in -ffixed-point
+# Another calling convention, and the wiping of only those registers that the compiler has used.
+_AGAINST_RENAMING = ("-mabi=ms", "-fzero-call-used-regs=used", "-fzero-call-used-regs=leafy")
 
 
 def cc(
@@ -47,16 +51,9 @@ def cc(
     from pocsnet.cpu import load_cpu
 
     fixed = [*invocation.values("-ffixed-"), *invocation.values("-fcall-saved-")]
-    options = Options(
-        scheduler=scheduler,
-        effort=effort,
-        memory=memory,
-        rename=rename and not invocation.has("-mabi=ms"),
-        reserve=shared.registers_from([*(reserve or ()), *fixed]),
-        model=model,
-        seed=seed,
-        functions=tuple(function or ()),
-    )
+    reserve = [*(reserve or ()), *(name for name in fixed if name not in _NOT_REGISTERS)]
+    rename = rename and not invocation.has(*_AGAINST_RENAMING)
+    options = shared.options_from(locals())
     shared.check_report(report, [])
     tool = shared.assembler_from(assembler, [Path(one) for one in invocation.values("-I")], None)
     raise typer.Exit(Wrapper(invocation, load_cpu(cpu), options, tool, jobs, report).run())

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
-from pocsnet.options import Options, Scheduler
+from pocsnet.options import Scheduler
 
 
 def explain(
@@ -38,8 +38,7 @@ def explain(
 
     if line and function:
         raise InputError("give --line or --function, not both")
-    registers, functions = shared.registers_from(reserve), tuple(function or ())
-    options = Options(scheduler, effort, memory, rename, registers, model, seed, functions)
+    options = shared.options_from(locals())
     target, tool = load_cpu(cpu), shared.assembler_from(assembler, include, define)
     program = read_program(*shared.read_input(source), get_isa(target.isa), tool)
     options.require_functions({block.function for block in program.blocks}, program.source.name)

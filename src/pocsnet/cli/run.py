@@ -19,14 +19,13 @@ from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
 from pocsnet.report.diff import unified_diff
 from pocsnet.report.summary import Summary, summarise
-from pocsnet.workers import process_pool
 
 
 @dataclass(frozen=True)
 class FileResult:
-    text: bytes
+    text: str
     is_changed: bool
-    diff: bytes
+    diff: str
     summary: Summary
     functions: set[str]
     record: Any  # for the report
@@ -55,9 +54,9 @@ class Run:
                 result = results[path]
                 summary += result.summary
                 if output and (result.is_changed or output != path):
-                    written.enter_context(replacing(output)).write_bytes(result.text)
+                    written.enter_context(replacing(output)).write_bytes(encode(result.text))
                 if self.diff or not output:
-                    sys.stdout.buffer.write(result.diff if self.diff else result.text)
+                    sys.stdout.buffer.write(encode(result.diff if self.diff else result.text))
             sys.stdout.flush()
             if self.report:
                 from pocsnet.report.writing import write_report
@@ -74,6 +73,8 @@ class Run:
             size = sizes[path := paths.pop()]
             yield path, self.schedule_file(path, jobs, lambda share, n=size: advance(n * share))
         if paths:
+            from pocsnet.workers import process_pool
+
             with process_pool(min(jobs, len(paths)), "fork") as pool:
                 for path, result in zip(paths, pool.map(self.schedule_file, paths), strict=True):
                     advance(sizes[path])
@@ -82,7 +83,11 @@ class Run:
     def schedule_file(
         self, path: Path, threads: int = 1, advance: Callable[..., None] = lambda share: None
     ) -> FileResult:
-        text, name = read_input(path)
+        return self.schedule_text(*read_input(path), threads, advance)
+
+    def schedule_text(
+        self, text: str, name: str, threads: int, advance: Callable[..., None] = lambda share: None
+    ) -> FileResult:
         program = read_program(text, name, get_isa(self.cpu.isa), self.assembler)
         scheduled = schedule_program(program, self.cpu, self.options, threads, advance)
         record = None
@@ -92,9 +97,9 @@ class Run:
 
             record = describe(scheduled, is_page(self.report))
         return FileResult(
-            encode(scheduled.text),
+            scheduled.text,
             scheduled.text != text,
-            encode(unified_diff(name, text, scheduled.text)) if self.diff else b"",
+            unified_diff(name, text, scheduled.text) if self.diff else "",
             summarise(scheduled),
             {block.function for block in program.blocks},
             record,

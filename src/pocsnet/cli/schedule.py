@@ -8,7 +8,7 @@ from typer import Argument, Option
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
-from pocsnet.options import Options, Scheduler
+from pocsnet.options import Scheduler
 
 SUFFIXES = (".s", ".S", ".sx")
 
@@ -38,16 +38,7 @@ def schedule(
     """Reorder the instructions of a file or folder, and check the result."""
     from pocsnet.cpu import load_cpu
 
-    options = Options(
-        scheduler=scheduler,
-        effort=effort,
-        memory=memory,
-        rename=rename,
-        reserve=shared.registers_from(reserve),
-        model=model,
-        seed=seed,
-        functions=tuple(function or ()),
-    )
+    options = shared.options_from(locals())
     target = load_cpu(cpu)
     destinations = _destinations(source, output, in_place, diff)
     shared.check_report(report, [*destinations, *destinations.values()])

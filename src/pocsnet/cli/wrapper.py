@@ -12,9 +12,7 @@ from threading import Thread
 from typing import Any
 
 from pocsnet.asm.assembler import Assembler, AssemblyError
-from pocsnet.asm.isa import get_isa
 from pocsnet.asm.markers import with_line_markers
-from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode, lex, read_text
 from pocsnet.cli.compiler import Input, Invocation
 from pocsnet.cli.progress import announce_compilation, tell
@@ -34,7 +32,7 @@ class Wrapper:
     records: list[Any] = field(default_factory=list)
     # Loading the scheduler takes about as long as compiling a file, so the two overlap.
     _loader: Thread = field(
-        default_factory=lambda: Thread(target=import_module, args=["pocsnet.pipeline"])
+        default_factory=lambda: Thread(target=import_module, args=["pocsnet.cli.run"])
     )
 
     def run(self) -> int:
@@ -115,19 +113,15 @@ class Wrapper:
 
     def _scheduled(self, text: str, source: Input) -> str:
         self._loader.join()
-        from pocsnet.pipeline import schedule_program
+        from pocsnet.cli.run import Run
 
         announce_compilation()
         own = tuple(self.invocation.assemble_command(("-g", "-Werror", "-Wa,-a", "-Wa,--MD")))
         assembler = replace(self.assembler, command=self.assembler.command or own)
-        program = read_program(text, f"{source.path} (assembly)", get_isa(self.cpu.isa), assembler)
-        scheduled = schedule_program(program, self.cpu, self.options, self.threads)
-        if self.report:
-            from pocsnet.report.records import describe
-            from pocsnet.report.writing import is_page
-
-            self.records.append(describe(scheduled, is_page(self.report)))
-        return scheduled.text
+        run = Run(self.cpu, self.options, assembler, False, self.report)
+        result = run.schedule_text(text, f"{source.path} (assembly)", self.threads)
+        self.records.append(result.record)
+        return result.text
 
     def _dependency_flags(self) -> list[str]:
         """What keeps -MD's file and target named after the program, not after a scratch object."""

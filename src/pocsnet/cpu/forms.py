@@ -5,6 +5,7 @@ A form is the decoder's spelling with registers reduced to their class and numbe
 """
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 from pocsnet.asm.isa.decoding import HINT
@@ -62,7 +63,7 @@ def form_of(instruction: Instruction, isa: str) -> str:
     if instruction.barrier:  # it never moves, so a rough timing will do
         return f"lock {mnemonic}" if "lock" in prefix else mnemonic
     written = rest.partition(" ")[2].split(", ")
-    operands = [kind for operand in written if (kind := _operand_kind(operand, isa))]
+    operands = [*filter(None, map(_operand_kinds(isa), written))]
     if isa == "x86_64" and len(operands) > 1:
         if written[-1] == written[-2] and _X86_SAME.fullmatch(mnemonic):
             operands[-1] = "same"
@@ -76,15 +77,16 @@ def form_of(instruction: Instruction, isa: str) -> str:
 
 
 @cache
-def _rules(isa: str) -> list[tuple[re.Pattern[str], str]]:
-    return [(re.compile(pattern), replacement) for pattern, replacement in _SPELLING[isa]]
+def _operand_kinds(isa: str) -> Callable[[str], str]:
+    rules = [(re.compile(pattern).sub, replacement) for pattern, replacement in _SPELLING[isa]]
 
+    @lru_cache(maxsize=1 << 16)
+    def kind_of(operand: str) -> str:
+        for substitute, replacement in rules:
+            operand = substitute(replacement, operand)
+        return operand
 
-@lru_cache(maxsize=1 << 16)
-def _operand_kind(operand: str, isa: str) -> str:
-    for pattern, replacement in _rules(isa):
-        operand = pattern.sub(replacement, operand)
-    return operand
+    return kind_of
 
 
 def slots_of(instruction: Instruction, flags: int) -> tuple[Slots, Slots]:
@@ -93,17 +95,17 @@ def slots_of(instruction: Instruction, flags: int) -> tuple[Slots, Slots]:
     Address registers and flags have slots of their own, so that the numbers of the other operands
     are the same whether or not an address has an index. The flags count as one register.
     """
-    sources = list(instruction.sources)
-    reads = {}
+    sources, reads = instruction.sources, {}
     for access in instruction.accesses[:1]:
         for slot, unit in (("base", access.base), ("index", access.index)):
             if unit != NO_UNIT and unit in sources:
-                reads[slot] = unit
-                sources.remove(unit)
-    return reads | _numbered(sources, flags), _numbered(list(instruction.results), flags)
+                reads[slot], place = unit, sources.index(unit)
+                sources = sources[:place] + sources[place + 1 :]
+    return reads | _numbered(sources, flags), _numbered(instruction.results, flags).copy()
 
 
-def _numbered(units: list[int], flags: int) -> Slots:
+@lru_cache(maxsize=1 << 14)
+def _numbered(units: tuple[int, ...], flags: int) -> Slots:
     plain = [unit for unit in units if not flags >> unit & 1]
     slots = {"flags": (flags & -flags).bit_length() - 1} if len(plain) < len(units) else {}
     return slots | dict(zip(NUMBERED_SLOTS, plain, strict=False))

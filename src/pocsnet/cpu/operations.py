@@ -1,9 +1,10 @@
 """From instructions, or from abstract jobs, to the arrays of `layout`."""
 
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,10 @@ from pocsnet.errors import InputError
 from pocsnet.jit import fused, numeric
 
 MOST_CACHED = 100_000  # instructions; about 35 MB
-_UNUSED_OPERANDS = [NO_UNIT, 0, 0] * MOST_OPERANDS
+_pack_row, _pack_operand = Struct(f"{layout.TABLE_WIDTH}i").pack, Struct("3i").pack
+_UNUSED_OPERANDS = [_pack_operand(NO_UNIT, 0, 0)] * MOST_OPERANDS
+
+Encoded = tuple[bytes, bytes]  # a row of the table, and the registers
 
 
 class Timed(NamedTuple):
@@ -44,11 +48,9 @@ def time_blocks(
 ) -> Timed:
     """Time each block's instructions. Values also flow around the blocks marked in `loops`."""
     encoder = _encoder(cpu)
-    packed = b"".join(map(encoder.__getitem__, chain.from_iterable(blocks)))
-    width = layout.TABLE_WIDTH
-    rows = np.frombuffer(packed, np.int32).reshape(-1, width + 2 * len(_UNUSED_OPERANDS))
-    table = rows[:, :width].copy()
-    registers = rows[:, width:].copy().reshape(-1, *layout.REGISTERS_SHAPE)
+    encoded = list(map(encoder.__getitem__, chain.from_iterable(blocks)))
+    table = _joined(map(itemgetter(0), encoded)).reshape(-1, layout.TABLE_WIDTH)
+    registers = _joined(map(itemgetter(1), encoded)).reshape(-1, *layout.REGISTERS_SHAPE)
     block_start = np.cumsum([0, *map(len, blocks)], dtype=np.int32)
     is_loop = np.zeros(len(blocks), np.bool_) if loops is None else np.array(loops, np.bool_)
     inputs = np.empty((np.count_nonzero(registers[:, READS, :, REGISTER] != NO_UNIT), 2), np.int32)
@@ -56,6 +58,10 @@ def time_blocks(
     count = _link(registers, block_start, is_loop, writers, table, inputs)
     untimed = int(np.count_nonzero(table[:, layout.TRAITS] & layout.UNTIMED))
     return Timed(Operations(*encoder.machine, table, inputs[:count]), block_start, untimed)
+
+
+def _joined(rows: Iterable[bytes]) -> Ints:
+    return np.frombuffer(bytearray().join(rows), np.int32)
 
 
 def time_jobs(
@@ -136,14 +142,15 @@ def _timing_row(cpu: Cpu, timing: Timing) -> list[int]:
     return row + [0] * (layout.TABLE_WIDTH - len(row))
 
 
-class _Encoder(dict[Instruction, bytes]):
+class _Encoder(dict[Instruction, Encoded]):
     """Each instruction's table row and registers, packed so that a file is one `join` away."""
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self.isa = get_isa(cpu.isa)
         self.machine = _machine(cpu)
-        self.rows: dict[str, list[int]] = {}
+        self.rows: dict[tuple[str, int], bytes] = {}
+        self.alike: dict[Hashable, Encoded] = {}  # most instructions differ only in their numbers
         networks = sorted({name for path in cpu.forwarding.values() for name in path.networks})
         self.network_bit = {name: 2 << number for number, name in enumerate(networks)}
         self.paths = {
@@ -151,32 +158,40 @@ class _Encoder(dict[Instruction, bytes]):
             for name, path in cpu.forwarding.items()
         }
 
-    def __missing__(self, instruction: Instruction) -> bytes:
-        form = form_of(instruction, self.cpu.isa)
-        timing = self.cpu.timings.get(form, self.cpu.default)
-        if form not in self.rows:
-            self.rows[form] = _timing_row(self.cpu, timing)
-            self.rows[form][layout.TRAITS] |= 0 if form in self.cpu.timings else layout.UNTIMED
-        row = array("i", self.rows[form] + self._registers(instruction, timing))
-        for access in instruction.accesses:
-            row[layout.TRAITS] |= layout.LOADS * access.loads | layout.STORES * access.stores
+    def __missing__(self, instruction: Instruction) -> Encoded:
         if len(self) >= MOST_CACHED:
             self.clear()
-        packed = self[instruction] = row.tobytes()
-        return packed
+            self.alike.clear()
+        form, traits, addresses = form_of(instruction, self.cpu.isa), 0, []
+        for access in instruction.accesses:
+            traits |= layout.LOADS * access.loads | layout.STORES * access.stores
+            addresses += (access.base, access.index)
+        key = (form, traits, instruction.sources, instruction.results, *addresses)
+        if not (encoded := self.alike.get(key)):
+            timing = self.cpu.timings.get(form, self.cpu.default)
+            row = self.rows.get((form, traits)) or self._row(form, traits, timing)
+            encoded = self.alike[key] = row, self._registers(instruction, timing)
+        self[instruction] = encoded
+        return encoded
 
-    def _registers(self, instruction: Instruction, timing: Timing) -> list[int]:
+    def _row(self, form: str, traits: int, timing: Timing) -> bytes:
+        row = _timing_row(self.cpu, timing)
+        row[layout.TRAITS] |= traits | (0 if form in self.cpu.timings else layout.UNTIMED)
+        return self.rows.setdefault((form, traits), _pack_row(*row))
+
+    def _registers(self, instruction: Instruction, timing: Timing) -> bytes:
         sources, results = slots_of(instruction, self.isa.flags)
-        reads: list[int] = []
-        writes: list[int] = []
+        reads, writes = [], []
         for slot, unit in sources.items():
             if (path := timing.reads.get(slot, "")) != UNTRACKED:
-                reads += (unit, *self.paths.get(path, (0, 0)))
+                reads.append(_pack_operand(unit, *self.paths.get(path, (0, 0))))
         for slot, unit in results.items():
             if isinstance(latency := timing.writes.get(slot, timing.latency), int):
-                writes += (unit, latency, 1 | self.network_bit.get(timing.bypass.get(slot, ""), 0))
-        size = len(_UNUSED_OPERANDS)
-        return (reads + _UNUSED_OPERANDS)[:size] + (writes + _UNUSED_OPERANDS)[:size]
+                networks = 1 | self.network_bit.get(timing.bypass.get(slot, ""), 0)
+                writes.append(_pack_operand(unit, latency, networks))
+        reads += _UNUSED_OPERANDS
+        writes += _UNUSED_OPERANDS
+        return b"".join(reads[:MOST_OPERANDS] + writes[:MOST_OPERANDS])
 
 
 _encoder = lru_cache(maxsize=16)(_Encoder)

@@ -5,13 +5,14 @@ tied operands, so only its canonical spelling is read.
 """
 
 import re
+from itertools import starmap
 from typing import NamedTuple
 
 import capstone
 
 from pocsnet.asm.isa import aarch64_kinds as kinds
 from pocsnet.asm.isa import decoding
-from pocsnet.asm.isa.decoding import interning, mask_of, signed, spell, undecoded
+from pocsnet.asm.isa.decoding import interning, mask_of, signed, spelled, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 # The four flags are one unit: whatever writes only some of them is a barrier.
@@ -46,11 +47,10 @@ class _Effects(NamedTuple):
 
 
 def _split(code: bytes) -> list[bytes]:
-    return [code[start : start + 4] for start in range(0, len(code), 4)]
+    return [code] if len(code) == 4 else [code[at : at + 4] for at in range(0, len(code), 4)]
 
 
-def _describe(code: bytes) -> Instruction:
-    mnemonic, operands = spell(_capstone, code)
+def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
     if not mnemonic:
         return undecoded(code)
     names = _registers(operands)
@@ -187,5 +187,5 @@ ISA = Isa(
     stack_pointer=_SP,
     frame_pointer=_FP,
     dwarf=(*range(32), *[NO_UNIT] * 32, *range(_V0, _V0 + 32)),
-    decode=interning(_split, _describe),
+    decode_each=interning(_split, lambda pieces: starmap(_describe, spelled(_capstone, pieces))),
 )

@@ -1,6 +1,6 @@
 """What the three decoders share: interning, unit masks, and the reasons for barriers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pocsnet.asm.isa.instruction import Instruction
@@ -16,6 +16,9 @@ TRAP = "system call or trap"
 UNDECODED = "does not decode"
 UNKNOWN = "effects not known"
 UPPER_HALVES = "it clears the upper halves of vectors"
+
+# Whatever is reached from this address, 4 GiB either way, is spelled with the same first digits.
+_FAR, _FAR_DIGITS = 0x5A5A5A80_00000000, "5a5a5a"
 
 Value = TypeVar("Value")
 
@@ -37,11 +40,19 @@ def signed(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 
 
-def spell(capstone: Any, code: bytes) -> tuple[str, str]:
-    """The mnemonic and operands of one instruction at address zero; empty if it does not decode."""
-    for _, _, mnemonic, operands in capstone.disasm_lite(code, 0, 1):
-        return mnemonic, operands
-    return "", ""
+def spelled(capstone: Any, pieces: Sequence[bytes]) -> Iterator[tuple[bytes, str, str]]:
+    """Each instruction with its mnemonic and operands at address zero; empty if it does not decode.
+
+    A call to Capstone costs twice what an instruction does, so one call spells all that it can.
+    """
+    together = {one[0]: one for one in capstone.disasm_lite(b"".join(pieces), _FAR)}
+    address = _FAR
+    for code in pieces:
+        one = together.get(address)
+        if not one or one[1] != len(code) or _FAR_DIGITS in one[3]:
+            one = [*capstone.disasm_lite(code, 0, 1), (0, 0, "", "")][0]
+        yield code, one[2], one[3]
+        address += len(code)
 
 
 def undecoded(code: bytes) -> Instruction:
@@ -49,16 +60,19 @@ def undecoded(code: bytes) -> Instruction:
 
 
 def interning(
-    split: Callable[[bytes], Iterable[bytes]], describe: Callable[[bytes], Instruction]
-) -> Callable[[bytes], tuple[Instruction, ...]]:
+    split: Callable[[bytes], Iterable[bytes]],
+    describe: Callable[[Sequence[bytes]], Iterable[Instruction]],
+) -> Callable[[Sequence[bytes]], list[tuple[Instruction, ...]]]:
     """A decoder that splits code into instructions, and describes each distinct one once."""
-    known: dict[bytes, Instruction] = {}
+    known: dict[bytes, tuple[Instruction, ...]] = {}  # single instructions
 
-    def decode(code: bytes) -> tuple[Instruction, ...]:
-        if code in known:
-            return (known[code],)
-        return tuple(
-            [known.get(piece) or known.setdefault(piece, describe(piece)) for piece in split(code)]
-        )
+    def decode_each(codes: Sequence[bytes]) -> list[tuple[Instruction, ...]]:
+        parts = {code: [*split(code)] for code in codes if code not in known}
+        if new := {piece: 0 for pieces in parts.values() for piece in pieces if piece not in known}:
+            for instruction in describe(list(new)):
+                known.setdefault(instruction.code, (instruction,))
+        return [
+            known.get(code) or tuple([known[piece][0] for piece in parts[code]]) for code in codes
+        ]
 
-    return decode
+    return decode_each

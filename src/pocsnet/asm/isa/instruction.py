@@ -4,7 +4,7 @@ Machine state is a set of numbered *units*: one for each architectural register 
 and one for each condition flag. Sets of units are bit masks.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Move(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # never changed; but a frozen one takes four times as long to make
 class Instruction:
     """A decoded instruction. `Isa.decode` interns these, so identity is a cheap dictionary key."""
 
@@ -76,4 +76,8 @@ class Isa:
     stack_pointer: int
     frame_pointer: int
     dwarf: tuple[int, ...]  # the unit of each DWARF register number, or NO_UNIT
-    decode: Callable[[bytes], tuple[Instruction, ...]]  # bytes that do not decode give a barrier
+    decode_each: Callable[[Sequence[bytes]], list[tuple[Instruction, ...]]]  # faster than singly
+
+    def decode(self, code: bytes) -> tuple[Instruction, ...]:
+        """Bytes that do not decode give a barrier."""
+        return self.decode_each([code])[0]

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from itertools import starmap
 
 import capstone
 
 from pocsnet.asm.isa import decoding
-from pocsnet.asm.isa.decoding import by_word, interning, mask_of, signed, spell, undecoded
+from pocsnet.asm.isa.decoding import by_word, interning, mask_of, signed, spelled, undecoded
 from pocsnet.asm.isa.instruction import NO_UNIT, Access, Flow, Instruction, Isa, Move
 
 # A register's unit is its DWARF number. Unit 0 is never read or written.
@@ -66,8 +67,7 @@ def _split(code: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _describe(code: bytes) -> Instruction:
-    mnemonic, operands = spell(_capstone, code)
+def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
     if not mnemonic:
         return undecoded(code)
     words = _words(operands)
@@ -134,5 +134,5 @@ ISA = Isa(
     stack_pointer=_SP,
     frame_pointer=_FP,
     dwarf=(NO_UNIT, *range(1, len(UNITS))),
-    decode=interning(_split, _describe),
+    decode_each=interning(_split, lambda pieces: starmap(_describe, spelled(_capstone, pieces))),
 )

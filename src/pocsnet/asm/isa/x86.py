@@ -297,5 +297,5 @@ ISA = Isa(
         *[NO_UNIT] * 35,
         *range(_K0, _K0 + 8),
     ),
-    decode=interning(_split, _describe),
+    decode_each=interning(_split, lambda pieces: map(_describe, pieces)),
 )
