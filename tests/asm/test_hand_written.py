@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import astuple
 
 import pytest
 from shuffling import ISAS, random_orders, read, shuffled
@@ -261,18 +262,34 @@ def test_erratum_835769_is_never_created():
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("preprocessed", [False, True])
 def test_statements_tile_any_text(isa, preprocessed):
+    def facts(lexed):
+        return [astuple(one) for one in lexed.statements], lexed.starts, lexed.cuts
+
     parts = [*"\n\n;:#/*\"'\\(), \t\r=é", "/*", "*/", "//", "nop", "1:", ".macro m", ".endm"]
     parts += ["#if", "# pocsnet: off", "#APP", ".section .debug_x", ".byte 1", ".popsection"]
-    rng = random.Random(0)
+    rng, known = random.Random(0), source.Phrasebook(source.Phrases)
     for _ in range(1500):
         text = "".join(rng.choices(parts, k=rng.randrange(25))) + rng.choice(("\n", "\nnop"))
         lexed, done = source.lex(text, "a.s", isa, preprocessed), 0
+        assert facts(source.lex(text, "a.s", isa, preprocessed, known)) == facts(lexed), text
         for one, start, stop in zip(lexed.statements, lexed.starts, lexed.cuts[1:], strict=True):
             assert done <= start <= stop, text
             assert "\n" not in one.text, text
             done = stop
         assert not source.lex(text[done:], "a.s", isa, preprocessed).statements, text
         definitions.read_definitions(lexed, isa, definitions.Assembler()).opaque(lexed)
+
+
+def test_a_known_line_is_read_anew_where_it_means_something_else():
+    known = source.Phrasebook(source.Phrases)
+    source.lex("nop /*\n", "a.s", "aarch64", False, known)
+    text = "nop /*\nret */\nret\n.rept 2\nret\n.endr\n.data\nret\n"
+    found = source.lex(text, "a.s", "aarch64", False, known).statements
+    assert [(one.kind.name, one.section) for one in found if one.text == "ret"] == [
+        ("INSTRUCTION", ".text"),
+        ("TEMPLATE", ".text"),
+        ("INSTRUCTION", ".data"),
+    ]
 
 
 DOUBLING = "".join(f".macro m{n + 1}\nm{n}\nm{n}\n.endm\n" for n in range(60))

@@ -3,11 +3,14 @@ import shlex
 import subprocess
 
 import pytest
+import typer
 from commands import EXAMPLE, POCSNET, SHUFFLING, pocsnet
 from shuffling import CPUS
 from toolchains import EACH_COMPILER, PROGRAMS, driver, output_of, run
 
+from pocsnet.cli.cc import cc
 from pocsnet.cli.compiler import parse
+from pocsnet.cli.wrapper import Wrapper
 
 pytestmark = pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")
 WRAPPER = ("cc", "--cpu", "cortex-a55", "--")
@@ -160,3 +163,15 @@ def test_it_serves_as_a_launcher_in_cmake(project):
         assert output_of(project / name / "main") == ""
         built.append((project / name / "main").read_bytes())
     assert built[0] != built[1]
+
+
+@pytest.mark.parametrize(
+    ("flag", "renames"),
+    [("-ffixed-point", True), ("-fzero-call-used-regs=used-gpr", False), ("-mabi=ms", False)],
+)
+def test_flags_that_renaming_would_defeat_turn_it_off(flag, renames, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(Wrapper, "run", lambda self: chosen.append(self.options))
+    with pytest.raises(typer.Exit):
+        cc(["gcc", flag, "-ffixed-x9", "-c", "a.c"], "cortex-a55", rename=True)
+    assert [(one.rename, one.reserve) for one in chosen] == [(renames, ("x9",))]

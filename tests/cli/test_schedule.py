@@ -44,6 +44,11 @@ def test_scheduling_needs_no_pytorch_and_no_tool_on_the_path(faster):
     assert "pocsnet[torch]" in subprocess.run(importing, capture_output=True, text=True).stderr
 
 
+def test_buffered_output_is_written_before_the_exit():
+    buffered = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
+    assert b"cycles" in pocsnet("explain", EXAMPLE, *A55, env=buffered).stdout
+
+
 def test_a_run_leaves_no_telemetry_behind(faster, tmp_path):
     kept = {key: value for key, value in os.environ.items() if key not in ("CI", "XDG_CACHE_HOME")}
     kept.pop("ORT_DISABLE_TELEMETRY", None)

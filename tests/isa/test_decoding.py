@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from pocsnet.asm.assembler import Assembler, assemble
-from pocsnet.asm.isa import ISA_NAMES, get_isa
+from pocsnet.asm.isa import ISA_NAMES, aarch64, get_isa, riscv
+from pocsnet.asm.isa.decoding import spelled
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.errors import InputError
 
@@ -97,6 +98,16 @@ def test_any_bytes_decode_without_loss(name):
         instructions = get_isa(name).decode(code)
         assert b"".join(one.code for one in instructions) == code
         assert all(one.barrier for one in instructions if one.mnemonic == "(bad)")
+
+
+@pytest.mark.parametrize("home", [aarch64, riscv])
+def test_instructions_are_spelled_together_as_they_are_alone(home):
+    pieces = list(home._split(random.Random(1).randbytes(200_000)))
+    alone = {code: [*home._capstone.disasm_lite(code, 0, 1), (0, 0, "", "")][0] for code in pieces}
+    valid = [code for code in pieces if alone[code][2]]
+    for batch in (valid, pieces[:50], [valid[0][:1], *valid[:50]]):
+        expected = [(code, *alone.get(code, (0, 0, "", ""))[2:]) for code in batch]
+        assert list(spelled(home._capstone, batch)) == expected
 
 
 def test_instructions_are_interned_and_do_not_depend_on_their_place():

@@ -1,5 +1,6 @@
 """Basic blocks: runs of statements with one way in and one way out."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,6 +18,7 @@ from pocsnet.asm.unwind import Rule, Says, makes_true
 
 MAX_RULES = 128  # in one block, since placing each takes time in proportion to its length
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH)
+_NOT_EXECUTED = (Kind.UNWIND, Kind.FENCE)
 
 
 @dataclass(slots=True)
@@ -57,12 +59,7 @@ def find_blocks(
                 blocks.append(block := Block(first, index, function, [], [], {}, []))
                 if first < index:
                     block.rules = [(0, at) for at in range(first, index) if at in rules]
-            run = range(index, stop)
-            if pins and not pins.keys().isdisjoint(run):
-                block.pins |= {
-                    k: pins[at] for k, at in enumerate(run, len(block.steps)) if at in pins
-                }
-            block.indices += run
+            block.indices += range(index, stop)
             block.steps += steps[index:stop]
             block.stop = first = stop
             flow = steps[stop - 1].flow
@@ -88,11 +85,9 @@ def find_blocks(
             function = labels.functions.get(index, function)
             if statement.kind is label:
                 entries[index] = len(blocks)
-            elif statement.word not in ALIGNMENTS and statement.kind not in (
-                Kind.UNWIND,
-                Kind.FENCE,
-            ):
+            elif statement.word not in ALIGNMENTS and statement.kind not in _NOT_EXECUTED:
                 adjoins = False
+    _pin(blocks, pins)
     _link(blocks, labels, entries)
     return blocks
 
@@ -103,6 +98,13 @@ def _cuts(probed: Probe) -> list[int]:
     is_cut[1:-1] = ~(probed.has_step[:-1] & probed.has_step[1:])
     is_cut[[index + 1 for index, step in probed.notable.items() if step.flow]] = True
     return np.flatnonzero(is_cut).tolist()
+
+
+def _pin(blocks: list[Block], pins: Mapping[int, str]) -> None:
+    stops = [block.stop for block in blocks]
+    for index, reason in pins.items():
+        block = blocks[bisect_right(stops, index)]
+        block.pins[bisect_left(block.indices, index)] = reason
 
 
 def _link(blocks: list[Block], labels: Labels, entries: Mapping[int, int]) -> None:

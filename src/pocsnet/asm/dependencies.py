@@ -15,9 +15,7 @@ Edges = dict[tuple[int, int], str]
 Effects = tuple[int, int, bool, str, int]  # all that the edges depend on, addresses apart
 
 _effects = attrgetter("reads", "writes", "touches_memory", "barrier", "flow")
-_LONGEST_REMEMBERED = (
-    32  # steps; a third to a half of all blocks have the effects of an earlier one
-)
+_LONGEST_REMEMBERED = 32  # steps; up to half of all blocks have the effects of an earlier one
 
 
 def graph_of(
@@ -62,7 +60,7 @@ def _edges(
     effects: tuple[Effects, ...],
     pins: tuple[tuple[int, str], ...],
     conflicts: tuple[tuple[int, int, str], ...],
-    job_of: tuple[int, ...],
+    job: tuple[int, ...],  # of each step; empty if each is a job of its own
     isa: Isa,
     ignored: int,
 ) -> tuple[Edge, ...]:
@@ -78,10 +76,8 @@ def _edges(
         if earlier != later:
             edges[earlier, later] = reason
     _add_registers(edges, effects, isa, fences, ignored)
-    if job_of:
-        edges = {
-            (job_of[a], job_of[b]): why for (a, b), why in edges.items() if job_of[a] != job_of[b]
-        }
+    if job:
+        edges = {(job[a], job[b]): reason for (a, b), reason in edges.items() if job[a] != job[b]}
     new = tuple.__new__  # twice as fast as calling Edge, whose constructor is written in Python
     return tuple([new(Edge, (a, b, reason)) for (a, b), reason in edges.items()])
 

@@ -153,11 +153,8 @@ def _find_references(
             use = Use.DATA if statement.kind is Kind.DIRECTIVE else Use.CODE
         elif step.flow in _DIRECT:
             use, name = _BRANCH, _plain_target(step.symbolic)
-            if (
-                name
-                and len(places := labels.places.get(name, ())) == 1
-                and not definitions.has_macros
-            ):
+            places = labels.places.get(name, []) if name else []
+            if len(places) == 1 and not definitions.has_macros:
                 labels.add(Reference(index, places[0], use))
                 continue
         else:

@@ -5,17 +5,7 @@ from importlib import import_module
 import typer
 
 # Each has a module of its name, with a function of that name or else an `app` of subcommands.
-COMMANDS = (
-    "schedule",
-    "check",
-    "explain",
-    "cc",
-    "cpus",
-    "dataset",
-    "train",
-    "evaluate",
-    "reproduce",
-)
+COMMANDS = "schedule check explain cc cpus dataset train evaluate reproduce".split()
 
 
 def app_for(first_word: str) -> typer.Typer:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,11 +71,9 @@ def assembler_from(
 
 def options_from(given: Mapping[str, Any]) -> Options:
     """The options of scheduling, from a command's parameters by name."""
-    plain = {
-        name: given[name] for name in ("scheduler", "effort", "memory", "rename", "model", "seed")
-    }
     reserve, functions = registers_from(given["reserve"]), tuple(given["function"] or ())
-    return Options(**plain, reserve=reserve, functions=functions)
+    values = {**given, "reserve": reserve, "functions": functions}
+    return Options(**{one.name: values[one.name] for one in fields(Options)})
 
 
 def registers_from(reserve: list[str] | None) -> tuple[str, ...]:

@@ -162,7 +162,8 @@ class _Encoder(dict[Instruction, Encoded]):
         if len(self) >= MOST_CACHED:
             self.clear()
             self.alike.clear()
-        form, traits, addresses = form_of(instruction, self.cpu.isa), 0, []
+        form, traits = form_of(instruction, self.cpu.isa), 0
+        addresses: list[int] = []
         for access in instruction.accesses:
             traits |= layout.LOADS * access.loads | layout.STORES * access.stores
             addresses += (access.base, access.index)
