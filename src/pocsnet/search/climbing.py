@@ -13,30 +13,40 @@ from pocsnet.search.cost import list_operations
 from pocsnet.search.problems import Flags, Longs, Problems
 from pocsnet.search.standing import Standing
 
-DRAWS_PER_TRIAL = 12  # draws that change nothing cost no trial, within this limit
-TIDY_TRIALS = 100
+DRAWS_PER_MOVE = 12  # a draw that changes nothing is repeated, within this limit
+TIDY_TRIALS = 300
+# Out of order, most moves change no cycle and most blocks have nothing to gain. So a trial makes a
+# move for every few jobs, and a block that has just gained gets more trials.
+JOBS_PER_MOVE = 40
+RENEWAL = 2  # times the trials that it began with
+MOST_IN_ALL = 6  # likewise
 
 
 class Climb(NamedTuple):
     """The settings of one search. The arrays have an entry for each block."""
 
-    trials: Longs
+    trials: Longs  # a block stops after this many, unless it gains
+    most: Longs  # and after this many in any case
     passes: Longs  # that a trial simulates
     goals: Longs  # a block stops when its total is down to this
     seed: int
+    jobs_per_move: int = 1 << 30
     tidy: bool = False  # try only moves that bring the order closer to the input order
 
 
-def run_climb(standing: Standing, blocks: Flags, trials: int, seed: int) -> None:
+def run_climb(standing: Standing, blocks: Flags, trials: int | Longs, seed: int) -> None:
     """One local search of these blocks. A short block has few moves, and gets fewer trials."""
-    if not (trials and blocks.any()):
-        return
     problems = standing.problems
     sizes = problems.sizes.astype(np.int64)
     allowed = np.minimum(trials, trials * sizes**2 // 800 + 1) * blocks
+    if not allowed.any():
+        return
     passes = _trial_passes(problems)
     goals = standing.bounds * (passes == problems.passes)
-    standing.offer(climb(problems, standing.orders, Climb(allowed, passes, goals, seed)))
+    settings = Climb(allowed, allowed, passes, goals, seed)
+    if not problems.in_order:
+        settings = settings._replace(most=MOST_IN_ALL * allowed, jobs_per_move=JOBS_PER_MOVE)
+    standing.offer(climb(problems, standing.orders, settings))
 
 
 def tidy(standing: Standing, blocks: Flags, seed: int) -> None:
@@ -46,8 +56,8 @@ def tidy(standing: Standing, blocks: Flags, seed: int) -> None:
     foreseen. The fewer moves, the less there is to go wrong.
     """
     problems = standing.problems
-    trials = np.minimum(TIDY_TRIALS, 4 * problems.sizes.astype(np.int64)) * blocks
-    settings = Climb(trials, _trial_passes(problems), np.zeros_like(trials), seed, tidy=True)
+    trials = np.minimum(TIDY_TRIALS, 8 * problems.sizes.astype(np.int64)) * blocks
+    settings = Climb(trials, trials, _trial_passes(problems), 0 * trials, seed, tidy=True)
     standing.offer(climb(problems, standing.orders, settings))
 
 
@@ -109,6 +119,25 @@ def _draw(random: int, size: int) -> tuple[int, int]:
 
 
 @fused
+def _shake(
+    problems: Problems, start: int, order: Ints, moves: int, random: int, spare: Ints
+) -> tuple[int, int, int]:
+    """Make random moves. Returns the generator's state, and the range of positions that changed."""
+    first, stop = len(order), 0
+    for _ in range(DRAWS_PER_MOVE * moves):
+        random += 1
+        source, target = _draw(scramble(random), len(order))
+        edge_start = problems.pred_start if source < target else problems.succ_start
+        edges = problems.preds if source < target else problems.succs
+        if _move(edge_start, edges, start, order, source, target, spare):
+            first, stop = min(first, source, target), max(stop, source + 1, target + 1)
+            moves -= 1
+            if not moves:
+                break
+    return random, first, stop
+
+
+@fused
 def _strays(order: Ints, kept: Ints, first: int, stop: int) -> bool:
     """Whether `order` is no closer to the input order than `kept` is, by squared distance."""
     closer = 0
@@ -127,22 +156,20 @@ def _climb(
         kept, least = spare[0], 1 << 62
         for position in range(len(order)):
             kept[position], spare[2, position] = order[position], 0
-        for draw in range(DRAWS_PER_TRIAL * left):
-            source, target = _draw(scramble((settings.seed << 32) + draw), len(order))
-            first, stop = min(source, target), max(source, target) + 1
-            edge_start = problems.pred_start if source < target else problems.succ_start
-            edges = problems.preds if source < target else problems.succs
-            # The first draw only measures the order as it came.
-            if draw and not _move(edge_start, edges, start, order, source, target, spare):
-                continue
+        random = settings.seed << 32
+        for trial in range(settings.most[block]):
+            first, stop = wide(0), len(order)  # the first trial measures the order as it came
+            if trial:
+                moves = 1 + len(order) // settings.jobs_per_move
+                random, first, stop = _shake(problems, start, order, moves, random, spare)
             total = least + 1
-            if not (draw and settings.tidy and _strays(order, kept, first, stop)):
+            if first < stop and not (trial and settings.tidy and _strays(order, kept, first, stop)):
                 count = list_operations(problems.job_start, start, order, sequence)
                 total = cycles(problems.ops, sequence[:count], settings.passes[block], scratch)
-                left -= 1
             origin, copy = (order, kept) if total <= least else (kept, order)
             for position in range(first, stop):
                 copy[position] = origin[position]
+            left = RENEWAL * settings.trials[block] if trial and total < least else left - 1
             least = min(least, total)
-            if not left or least <= settings.goals[block]:
+            if left <= 0 or least <= settings.goals[block]:
                 break
