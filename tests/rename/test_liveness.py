@@ -27,10 +27,12 @@ SAVE = "stp x19, x30, [sp, #-16]!"
 RESTORE = "ldp x19, x30, [sp], #16"
 OVERWRITE = "mov x19, #1; str x19, [x0]"
 FRAME = "stp x29, x30, [sp, #-16]!; mov x29, {}; str x29, [x0]; 1: @; ldp x29, x30, [sp], #16; ret"
-DEFINES_G = ".macro start n; .globl \\n; \\n: ; .endm; start g; mov x0, x9; ret"
+STARTS_G = ".macro start n; .globl \\n; \\n: ; .endm; start g"
+DEFINES_G = f"{STARTS_G}; mov x0, x9; ret"
 LOOP = "1: @; cbnz x2, 1b; ret"
 COLD = '.pushsection .text.cold, "ax"; 3: b abort; .popsection'
 EXITS = ".macro step to; cbz x2, \\to; mov x9, #1; .endm"
+PASTES = ".macro export n; .globl g_\\n; .endm; export 2; nop"
 CASES = [
     # The standard conventions
     ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
@@ -114,6 +116,20 @@ CASES = [
     ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} bl h; ret; {LOCAL} @; ret"),
     ("aarch64", "x9", False, f".variant_pcs f; {GLOBAL} .globl g; g: @; ret"),
     ("aarch64", "x9", False, f"{EXITS}; {GLOBAL} @; step 1f; mov x1, x9; 1: mov x0, x9; ret"),
+    (
+        "aarch64",
+        "x7",
+        False,
+        f"{PASTES}; {GLOBAL} bl h; mov x7, #0; ret; {LOCAL} b g_2; g_2: @; ret",
+    ),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} @; adr x3, h; blr x3; ret; {LOCAL} .word 0; mov x0, x9; ret",
+    ),
+    ("aarch64", "x9", False, f"{STARTS_G}; {GLOBAL} @; ret"),
+    ("aarch64", "x9", False, f".globl g; g: cbz x0, .+8; ret; {GLOBAL} nop; nop; nop; 1: @; ret"),
     # Returns that go elsewhere
     ("x86_64", "%r8", True, f"{GLOBAL} push %rbp; mov %rsp, %rbp; and $-32, %rsp; @; leave; ret"),
     ("x86_64", "%r8", False, f"{GLOBAL} @; push %r9; ret"),
@@ -122,6 +138,7 @@ CASES = [
     ("x86_64", "%r8", False, f"{GLOBAL} call h; ret; {LOCAL} @; add $8, %rsp; ret"),
     ("riscv64", "a2", True, f"{GLOBAL} mv t0, ra; li ra, 1; sd ra, 0(a0); @; mv ra, t0; ret"),
     ("riscv64", "a2", False, f"{GLOBAL} @; mv ra, a1; ret"),
+    ("riscv64", "a2", False, f"{GLOBAL} @; jump other, ra"),
     ("riscv64", "a2", False, f"{GLOBAL} beqz a1, 1f; ld ra, 0(a0); 1: @; ret"),
     # Within a function
     ("aarch64", "x9", False, f"{GLOBAL} @; cbz x2, 1f; mov x9, #0; 1: mov x0, x9; ret"),

@@ -55,12 +55,12 @@ class Layout:
         self.references: dict[int, list[Reference]] = defaultdict(list)
         for reference in program.labels.references:
             self.references[reference.source].append(reference)
-        self.exported = self._labels(self._declared(_EXPORTS))
+        self.exported = self._labels([*self._declared(_EXPORTS), *program.labels.exported])
         self.typed = self._labels(self._declared((".type",), _FUNCTION_TYPE))
         self._resolvers = self._labels(self._declared((".type",), _RESOLVER_TYPE))
         # Functions that say that they follow another convention.
         self.variant_names = set(self._declared(_VARIANTS))
-        self.variant_names.update(filter(PRIVATE_HELPERS.match, program.labels.functions.values()))
+        self.variant_names.update(filter(PRIVATE_HELPERS.search, program.labels.functions.values()))
         self.variants = self._labels(self.variant_names)
 
     def leads_to(self, index: int) -> int | None:
@@ -81,9 +81,11 @@ class Layout:
         place = bisect_left(neighbours, number)
         return [*range(len(self._firsts))[number : number + 1], *neighbours[place : place + 1]]
 
-    def follows_hidden_code(self, number: int) -> bool:
+    def hidden_before(self, number: int) -> set[Kind]:
+        """The kinds of hidden code between a block and the one before it."""
         start = self.program.blocks[number - 1].stop if number else 0
-        return _any_between(self.hidden_code, start, self._firsts[number])
+        low, high = (bisect_left(self.hidden_code, at) for at in (start, self._firsts[number]))
+        return {self.program.source.statements[index].kind for index in self.hidden_code[low:high]}
 
     def entered_unseen(self) -> Iterator[int]:
         """The blocks that a label may lead to through data or a change of section."""

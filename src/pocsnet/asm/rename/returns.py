@@ -26,8 +26,9 @@ def stray_returns(
         number = waiting.pop()
         known = at_start[number]
         for step in blocks[number].steps:
-            for one in step.instructions if step.flow not in (Flow.CALL, Flow.RETURN) else ():
-                known = _after(one, known, home)
+            for one in step.instructions:
+                if step.flow is not Flow.CALL and one.flow is not Flow.RETURN:
+                    known = _after(one, known, home)
         proper[number] = at_entry.items() <= known.items()
         for following in (node for node in successors[number] if node < len(blocks)):
             merged = dict(known.items() & at_start.get(following, known).items())

@@ -26,6 +26,7 @@ _PRIVATE_BARRIERS = frozenset(
     }
 )
 _PRIVATE_PINS = ("unwind data", "thread-local", "exception range", "exclusive load")
+_SPANNED_PIN = "an offset from a label"  # a branch to `.+8` may land there
 
 
 @dataclass(frozen=True)
@@ -203,17 +204,21 @@ class _Router:
         statements, blocks = self.program.source.statements, self.program.blocks
         uses = self.program.labels.uses
         exported = {layout.leads_to(label) for label in layout.exported}
-        for number in range(self.count):
+        for number, block in enumerate(blocks):
+            hidden = layout.hidden_before(number) if layout.hidden_code else set()
             if number in exported:
                 self.open.add(number)
                 self.outside[self.count + number] |= results
-            elif layout.follows_hidden_code(number):
+                hidden &= {Kind.INSTRUCTION}  # a macro may define a second entry
+            if hidden or any(_SPANNED_PIN in pin for pin in block.pins.values()):
                 self.outside[self.count + number] = EVERYTHING
         if layout.hidden_code:  # a macro may define a function that a pointer leads to
             self.outside[self.indirect_call] = EVERYTHING
         jumping = {one.function for one in blocks if one.steps[-1].flow is Flow.INDIRECT}
         for label, source, exposure in layout.exposures(self.followed):
             if (target := layout.leads_to(label)) is None:
+                if label in layout.typed or self.program.labels.in_code[label]:
+                    self.outside[self.indirect_call] = EVERYTHING  # it starts with bytes
                 continue
             self.open.add(target)
             is_inner = label not in layout.typed and label not in layout.exported
