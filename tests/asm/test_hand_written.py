@@ -227,6 +227,24 @@ def test_a_constant_that_measures_code_counts_its_repeats():
     assert program.blocks[-1].steps[0].instructions[0].accesses[0].offset == 3
 
 
+START, END = (f"  // {word} of file scope inline assembly\n" for word in ("Start", "End"))
+JUMPS = "f: adr x9, g\nb h\nh: add x9, x9, #8\nbr x9\n.globl f, g, h\n"
+HIT = "g: ldr x3, [x0]\nmul x4, x5, x6\nret\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "moves"),
+    [
+        (HIT + "// -- End function\n", True),
+        (START + HIT + END + "// -- End function\n", False),
+        (START + JUMPS + END + HIT + "// -- End function\n", False),
+        (JUMPS + HIT, False),  # with -fno-verbose-asm
+    ],
+)
+def test_clangs_signature_does_not_vouch_for_assembly_outside_functions(text, moves):
+    assert bool(movable(read(text + '.ident "clang version 22"\n'))) == moves
+
+
 def test_raw_bytes_in_comments_are_only_comments():
     assert len(read(PLAIN + "// DEBUG_VALUE: f:s <- \0\0\n// #APP is a word\n").blocks) == 1
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pocsnet.asm import macros
 from pocsnet.asm.assembler import MAX_NESTING, Assembler, bundled_headers
+from pocsnet.asm.directives import STATELESS
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
 from pocsnet.errors import InputError
@@ -58,7 +59,7 @@ class Definitions:
             enumerate(statements) if may_call else source.select(Kind.DIRECTIVE)
         ):
             word = statement.word
-            if index < skip_to:
+            if index < skip_to or (word in STATELESS and not may_call):
                 continue
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS
@@ -21,9 +22,16 @@ _COMPUTED_JUMP = re.compile(r"\b(bl?r\w*|ret\s+x\d+|j(al)?r|(jmp|call)q?\s*(\*|r
 
 
 def measured_code(
-    source: Source, probed: Probe, labels: Labels, definitions: Definitions
+    source: Source,
+    probed: Probe,
+    labels: Labels,
+    definitions: Definitions,
+    inline: Iterable[Iterable[int]],
 ) -> Iterator[tuple[Iterable[int], str]]:
-    """Statements that must stay at their addresses, with the reason."""
+    """Statements that must stay at their addresses, with the reason.
+
+    `inline` holds the stretches that are marked as inline assembly.
+    """
     steps = probed.steps
     starts = [0, *labels.functions, len(steps)]
 
@@ -68,19 +76,18 @@ def measured_code(
             elif set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
                 whole.add(function(index))
 
-    # Compilers, which sign their output, compute the target of a jump only from a table.
-    is_compiled = any(one.word == ".ident" for _, one in source.select(Kind.DIRECTIVE))
-    computed = [] if is_compiled else [at for at in probed.notable if _is_computed(steps, at)]
+    # Compilers compute the target of a jump only from a table.
+    by_hand = chain.from_iterable(inline) if _marks_inline_assembly(source) else probed.notable
+    computed = [index for index in by_hand if _is_computed(steps, index)]
     for index in computed:
         step = probed.notable[index]
         is_return = step.flow is Flow.RETURN or "(ra)" in step.instructions[-1].text
         whole.add(range(len(steps)) if is_return else function(index))  # any caller may be hit
-    if users := set(map(function, computed)):
+    if computed:  # the address may have come from any function of the file
         whole |= {
             function(one.target)
             for one in labels.references
-            if labels.in_code[one.target]
-            and (one.use is Use.DATA or (one.use is Use.CODE and function(one.source) in users))
+            if labels.in_code[one.target] and one.use in (Use.DATA, Use.CODE)
         }
 
     jumps = {
@@ -89,6 +96,12 @@ def measured_code(
     }
     for span in whole | {home for user, home in suspects if jumps[user]}:
         yield span, "its function computes addresses of instructions"
+
+
+def _marks_inline_assembly(source: Source) -> bool:
+    """Whether a compiler has signed the file. Without its comments, clang leaves out some marks."""
+    signed = [one.text for _, one in source.select(Kind.DIRECTIVE) if one.word == ".ident"]
+    return bool(signed) and ("clang" not in signed[-1] or "-- End function" in source.text)
 
 
 def _reads_own_address(steps: list[Step | None], origin: int, target: int) -> bool:

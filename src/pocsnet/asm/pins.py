@@ -49,13 +49,15 @@ def find_pins(
     """The reason why nothing may cross each pinned statement."""
     steps = probed.steps
     pins: dict[int, str] = {}
+    fenced = list(_fenced(source))
+    inline = [span for span, reason in fenced if reason == _FENCE_REASONS["NO_APP"]]
     for indices, reason in (
         ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
-        *measured_code(source, probed, labels, definitions),
+        *measured_code(source, probed, labels, definitions, inline),
         *_exception_ranges(source, labels),
-        *_fenced(source),
+        *fenced,
     ):
         pins |= {index: reason for index in indices if steps[index]}
     return pins

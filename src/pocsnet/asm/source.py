@@ -101,8 +101,13 @@ class Phrases:
 Phrasebook = defaultdict[str, Phrases]  # by section
 Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
 
-_FENCE_MARK = re.compile(r"pocsnet:[ \t]*(?:off|on)\b|(?<=[#/])(?:NO_)?APP[ \t\r]*(?:\n|\Z)")
-_LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
+# Around assembly outside any function, clang writes these comments instead of APP and NO_APP.
+_FILE_SCOPE = " of file scope inline assembly"
+_FENCE_WORDS = {f"Start{_FILE_SCOPE}": "APP", f"End{_FILE_SCOPE}": "NO_APP"}
+_FENCE_MARK = re.compile(
+    r"pocsnet:[ \t]*(?:off|on)\b"
+    rf"|(?<=[#/])(?:(?:NO_)?APP| (?:Start|End){_FILE_SCOPE})[ \t\r]*(?:\n|\Z)"
+)
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -118,7 +123,8 @@ TEMPLATE_DEPTH = {".macro": 1, ".rept": 1, ".rep": 1, ".irp": 1, ".irpc": 1}
 TEMPLATE_DEPTH |= {".endm": -1, ".endmacro": -1, ".endr": -1}
 _KINDS = {".loc": Kind.LOCATION, ".file": Kind.LOCATION}
 _KINDS |= {".inst": Kind.INSTRUCTION, ".insn": Kind.INSTRUCTION}
-_INSTRUCTION, _LABEL = Kind.INSTRUCTION, Kind.LABEL  # looking a member up is slow in Python 3.11
+# In Python 3.11, looking up a member of an enum is too slow for an inner loop.
+_INSTRUCTION, _LABEL, _DEBUG = Kind.INSTRUCTION, Kind.LABEL, Kind.DEBUG
 
 
 def decode(data: bytes) -> str:
@@ -151,7 +157,7 @@ def lex(
     source = Source(name, text, preprocessed)
     known = Phrasebook(Phrases) if known is None else known
     _add_statements(source, _pattern(isa_name, preprocessed), known)
-    if "pocsnet:" in text or "APP" in text:
+    if "pocsnet:" in text or "APP" in text or _FILE_SCOPE in text:
         found = zip(source.statements, source.starts, source.cuts[1:], strict=True)
         source = Source(name, text, preprocessed)
         for statement, start, stop in _with_fences(text, found):
@@ -204,28 +210,33 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
 
 
 def _add_statements(source: Source, pattern: re.Pattern[str], known: Phrasebook) -> None:
-    text, statements, starts, cuts = source.text, source.statements, source.starts, source.cuts
-    context, position, size = _Context(source.preprocessed, known), 0, len(source.text)
-    while True:
-        line = text[position : text.find("\n", position, position + _LONGEST_PHRASE) + 1]
-        if repeat := context.lines.get(line):
-            statement, start = repeat[0], position + repeat[1]
-            position += len(line)
-        elif match := pattern.match(text, position):
+    text, statements, starts, stops = source.text, source.statements, [], []
+    context = _Context(source.preprocessed, known)
+    position = line_stop = 0
+    for line in text.split("\n"):
+        line_start, line_stop = line_stop, line_stop + len(line) + 1
+        # At the end of the text, a line may just seem to be complete.
+        is_whole = position == line_start and line_stop < len(text)
+        if is_whole and (repeat := context.lines.get(line)):
+            statements.append(repeat[0])
+            starts.append(position + repeat[1])
+            stops.append(position := line_stop)
+            continue
+        while position < line_stop and (match := pattern.match(text, position)):
             group = match.lastindex or 0
             start, stop = match.start(group), match.end()
             statement, is_simple = context.statement(match[group], group)
-            # At the end of the text, a line may just seem to be complete.
-            if is_simple and stop == position + len(line) != size:
+            if is_simple and is_whole and (position, stop) == (line_start, line_stop):
                 context.lines[line] = statement, start - position
-            elif statement.kind is Kind.DEBUG and (run := _DEBUG_RUN.match(text, stop)):
+            elif statement.kind is _DEBUG and (run := _DEBUG_RUN.match(text, stop)):
                 stop = run.end()
-            position = stop
-        else:
-            return
-        statements.append(statement)
-        starts.append(start)
-        cuts.append(position)
+            statements.append(statement)
+            starts.append(start)
+            stops.append(position := stop)
+        if position < line_stop:  # only comments are left
+            break
+    source.starts.fromlist(starts)
+    source.cuts.fromlist(stops)
 
 
 class _Context:
@@ -318,7 +329,8 @@ def _with_fences(text: str, found: Iterable[Placed]) -> Iterator[Placed]:
     def take(limit: int) -> list[str]:
         words = []
         while marks and marks[-1].start() < limit:
-            words.append(marks.pop()[0].replace("pocsnet:", "").strip())
+            word = marks.pop()[0].replace("pocsnet:", "").strip()
+            words.append(_FENCE_WORDS.get(word, word))
         return words
 
     def fences(words: list[str], section: str, stop: int) -> Iterator[Placed]:

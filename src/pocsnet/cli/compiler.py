@@ -130,7 +130,9 @@ class Invocation:
         return [*self.driver, *words, *["-Qunused-arguments"] * self.is_clang]
 
     def compile_command(self) -> list[str]:
-        return self.command(() if self.stage else _LINK_FLAGS)
+        # Only comments mark the assembly that stands outside clang's functions.
+        terse = ("-fno-verbose-asm",) * self.is_clang
+        return self.command(terse + (() if self.stage else _LINK_FLAGS))
 
     def assemble_command(self, without: tuple[str, ...] = ()) -> list[str]:
         return [*self.command((*_NOT_FOR_ASSEMBLING, *without)), "-c"]

@@ -174,7 +174,8 @@ def _barrier(mnemonic: str, operands: str, names: list[str]) -> _Effects:
     prefixes = kinds.BARRIER_PREFIXES.items()
     reason = next((why for start, why in prefixes if mnemonic.startswith(start)), decoding.UNKNOWN)
     if mnemonic.startswith(("pac", "aut", "xpac")) and len(names) < 2:
-        return _Effects([*_units(names), *_UNNAMED_POINTERS], _units(names), barrier=reason)
+        unnamed = [*_UNNAMED_POINTERS, *[15] * mnemonic.endswith("171615")]
+        return _Effects([*_units(names), *unnamed], _units(names), barrier=reason)
     if mnemonic.startswith(("msr", "stlr", "stlur", "sys", "dc", "ic", "at", "tlbi")):
         return _Effects(_units(names), [], barrier=reason)
     return _Effects(_units(names), _units(names[:1]), barrier=reason)
