@@ -4,10 +4,16 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_inherited: list[Callable[[Any], Any]] = []  # the function of a running `forked_map`
 
 
 @contextmanager
@@ -25,6 +31,22 @@ def process_pool(count: int, start_method: str = "spawn") -> Iterator[ProcessPoo
         except BaseException:
             held.close()
             raise
+
+
+def forked_map(
+    function: Callable[[Item], Result], items: Iterable[Item], count: int
+) -> Iterator[Result]:
+    """`map` in `count` workers, which inherit `function` with all that it has loaded and cached."""
+    _inherited.append(function)
+    try:
+        with process_pool(count, "fork") as pool:
+            yield from pool.map(_call_inherited, items)
+    finally:
+        _inherited.pop()
+
+
+def _call_inherited(item: Any) -> Any:
+    return _inherited[-1](item)
 
 
 def _watch(watched: Connection, held: Connection) -> None:

@@ -68,17 +68,18 @@ class Run:
         self, sizes: Mapping[Path, int], jobs: int, advance: Callable[[float], None]
     ) -> Iterator[tuple[Path, FileResult]]:
         paths = sorted(sizes, key=sizes.__getitem__, reverse=True)
-        # The smallest file goes first and alone, so that workers inherit the loaded kernels.
-        while paths and (jobs == 1 or len(paths) in (1, len(sizes))):
+        # A small file goes first and alone, so that workers inherit the loaded kernels.
+        done_alone = int(4 * jobs * sizes[paths[-1]] <= sum(sizes.values()))
+        while paths and (jobs == 1 or len(paths) == 1 or len(sizes) - len(paths) < done_alone):
             size = sizes[path := paths.pop()]
             yield path, self.schedule_file(path, jobs, lambda share, n=size: advance(n * share))
         if paths:
-            from pocsnet.workers import process_pool
+            from pocsnet.workers import forked_map
 
-            with process_pool(min(jobs, len(paths)), "fork") as pool:
-                for path, result in zip(paths, pool.map(self.schedule_file, paths), strict=True):
-                    advance(sizes[path])
-                    yield path, result
+            results = forked_map(self.schedule_file, paths, min(jobs, len(paths)))
+            for path, result in zip(paths, results, strict=True):
+                advance(sizes[path])
+                yield path, result
 
     def schedule_file(
         self, path: Path, threads: int = 1, advance: Callable[..., None] = lambda share: None
