@@ -1,9 +1,10 @@
 """Regenerate docs/benchmarks.md: what scheduling saves, and how long each interface takes.
 
-    python benchmarks/page.py CORPUS PROJECT
+    python benchmarks/page.py CORPUS PROJECT [--corpus-sources FILE.c ...]
 
 CORPUS holds compiler output as CORPUS/CPU/COMPILER/**/*.s. PROJECT is a folder of C files that
-compile one by one. Needs llvm-mca 22, aarch64-linux-gnu-gcc, all extras and an idle machine.
+compile one by one. Given the corpus's sources, the time to schedule it is compared with the time to
+compile it. Needs llvm-mca 22, GCC for each target, all extras and an idle machine.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,12 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "blend.s"
 POCSNET = (sys.executable, "-m", "pocsnet")
 A55 = ("--cpu", "cortex-a55")
-GCC = ("aarch64-linux-gnu-gcc", "-mcpu=cortex-a55", "-w")
+GCC_FOR = {
+    "cortex-a55": ("aarch64-linux-gnu-gcc", "-mcpu=cortex-a55", "-w"),
+    "haswell": ("x86_64-linux-gnu-gcc", "-march=haswell", "-w"),
+    "sifive-u74": ("riscv64-linux-gnu-gcc", "-mtune=sifive-7-series", "-w"),
+}
+GCC = GCC_FOR["cortex-a55"]
 PAGE = """\
 # Benchmarks
 
@@ -52,8 +59,15 @@ others once. A block is slower if it loses half a cycle or more.
 
 ## Time and memory
 
-Wall time and peak memory of whole commands, start-up included, on {machine}. The project is
-{project}, compiled by GCC for the Cortex-A55; neither network nor search was tuned on it.
+Wall time and peak memory of whole commands, start-up included, on {machine}.
+
+The corpus, with default options. The targets are 20,000 instructions a second, and half the time
+that `gcc -O3 -S` takes for the same sources and CPU.
+
+{speeds}
+
+The project is {project}, compiled by GCC for the Cortex-A55; neither network nor search was
+tuned on it.
 
 {times}
 
@@ -107,13 +121,16 @@ def cycles_in(folder: Path, cpu_name: str) -> tuple[np.ndarray, np.ndarray]:
     return reference_cycles(find_mca(cpu_name), blocks), np.array([loop for _, loop in blocks])
 
 
+def rows_of(corpus: Path) -> list[tuple[str, Path]]:
+    """The CPU and the folder of each compiler's output."""
+    folders = sorted(corpus.glob("*/*"))
+    return [(folder.parent.name, folder) for folder in folders if any(folder.rglob("*.s"))]
+
+
 def savings(corpus: Path, scratch: Path) -> Iterator[Row]:
     modes = {"Default": (), "`--rename --memory plain`": ("--rename", "--memory", "plain")}
     yield ["CPU, compiler", "Blocks", *(f"{mode}: straight / loops" for mode in modes), "Slower"]
-    for folder in sorted(corpus.glob("*/*")):
-        cpu = folder.parent.name
-        if not any(folder.rglob("*.s")):
-            continue
+    for cpu, folder in rows_of(corpus):
         before, loops = cycles_in(folder, cpu)
         cells, slower = [], []
         for flags in modes.values():
@@ -126,6 +143,28 @@ def savings(corpus: Path, scratch: Path) -> Iterator[Row]:
             cells.append(" / ".join(f"{share:.1%}" for share in shares))
             slower.append(str((after - before >= 0.5).sum()))
         yield [f"{cpu}, {folder.name}", f"{len(before):,}", *cells, ", ".join(slower)]
+
+
+def speeds(corpus: Path, sources: Sequence[Path], scratch: Path) -> Iterator[Row]:
+    @cache
+    def compiling(cpu: str) -> float:
+        command = (*GCC_FOR[cpu], *(f"-I{one.parent}" for one in sources), "-O3", "-S")
+        return sum(
+            measure(*command, one, "-o", scratch / "a.s", repeats=3).seconds for one in sources
+        )
+
+    yield [
+        "CPU, compiler",
+        "Instructions",
+        "Measured",
+        "Instructions a second",
+        "Share of GCC's time",
+    ]
+    for cpu, folder in rows_of(corpus):
+        cost = measure(*POCSNET, "schedule", folder, "--cpu", cpu, "-o", scratch / "row", repeats=3)
+        count, rate = cost.instructions, cost.instructions / cost.seconds
+        share = f"{cost.seconds / compiling(cpu):.0%}" if sources and cpu in GCC_FOR else ""
+        yield [f"{cpu}, {folder.name}", f"{count:,}", str(cost), f"{rate:,.0f}", share]
 
 
 def repeated(text: str, copies: int) -> str:
@@ -241,6 +280,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("project", type=Path)
+    parser.add_argument("--corpus-sources", type=Path, nargs="+", default=[], metavar="FILE.c")
     parser.add_argument("--corpus-name", default="a folder of compiler output")
     parser.add_argument("--project-name", default="a folder of C files")
     arguments = parser.parse_args()
@@ -258,6 +298,7 @@ def main() -> None:
             project=arguments.project_name,
             machine=f"{machine} with Python {platform.python_version()}",
             savings=table(savings(arguments.corpus, Path(scratch))),
+            speeds=table(speeds(arguments.corpus, arguments.corpus_sources, Path(scratch))),
             times=table(times(Path(scratch))),
         )
     (ROOT / "docs" / "benchmarks.md").write_text(page)
