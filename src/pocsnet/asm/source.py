@@ -108,6 +108,8 @@ _FENCE_MARK = re.compile(
     r"pocsnet:[ \t]*(?:off|on)\b"
     rf"|(?<=[#/])(?:(?:NO_)?APP| (?:Start|End){_FILE_SCOPE})[ \t\r]*(?:\n|\Z)"
 )
+_LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
+_MOST_LINES = 100_000  # remembered for one section, which bounds the memory in use
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -210,33 +212,29 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
 
 
 def _add_statements(source: Source, pattern: re.Pattern[str], known: Phrasebook) -> None:
-    text, statements, starts, stops = source.text, source.statements, [], []
-    context = _Context(source.preprocessed, known)
-    position = line_stop = 0
-    for line in text.split("\n"):
-        line_start, line_stop = line_stop, line_stop + len(line) + 1
-        # At the end of the text, a line may just seem to be complete.
-        is_whole = position == line_start and line_stop < len(text)
-        if is_whole and (repeat := context.lines.get(line)):
-            statements.append(repeat[0])
-            starts.append(position + repeat[1])
-            stops.append(position := line_stop)
-            continue
-        while position < line_stop and (match := pattern.match(text, position)):
+    text, statements, starts, cuts = source.text, source.statements, source.starts, source.cuts
+    context, position = _Context(source.preprocessed, known), 0
+    while True:
+        line = text[position : text.find("\n", position, position + _LONGEST_PHRASE) + 1]
+        if repeat := context.lines.get(line):
+            statement, start = repeat[0], position + repeat[1]
+            position += len(line)
+        elif match := pattern.match(text, position):
             group = match.lastindex or 0
             start, stop = match.start(group), match.end()
             statement, is_simple = context.statement(match[group], group)
-            if is_simple and is_whole and (position, stop) == (line_start, line_stop):
-                context.lines[line] = statement, start - position
+            # At the end of the text, a line may just seem to be complete.
+            if is_simple and stop == position + len(line) != len(text):
+                if len(context.lines) < _MOST_LINES:
+                    context.lines[line] = statement, start - position
             elif statement.kind is _DEBUG and (run := _DEBUG_RUN.match(text, stop)):
                 stop = run.end()
-            statements.append(statement)
-            starts.append(start)
-            stops.append(position := stop)
-        if position < line_stop:  # only comments are left
-            break
-    source.starts.fromlist(starts)
-    source.cuts.fromlist(stops)
+            position = stop
+        else:
+            return
+        statements.append(statement)
+        starts.append(start)
+        cuts.append(position)
 
 
 class _Context:
