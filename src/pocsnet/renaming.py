@@ -120,7 +120,9 @@ class Renamer:
                 steps = [_substituted(step, changes.get(index, {})) for index, step in pairs]
                 blocks[number] = replace(block, steps=steps)
         text = respell(program, self.renameable, changes)
-        source = lex(text, source.name, program.isa.name, source.preprocessed)
+        source = lex(
+            text, source.name, program.isa.name, source.preprocessed, program.repeats.phrases
+        )
         return replace(program, source=source, blocks=blocks)
 
     def _reuses_registers(self, number: int) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from pocsnet.asm.isa.decoding import mask_of
 from pocsnet.asm.isa.instruction import Isa
@@ -79,9 +79,13 @@ class Convention:
     spellings: Mapping[tuple[str, int], str]  # by width and unit
     registers: Mapping[str, tuple[str, int]]  # the width and unit of each name
 
-    @property
+    @cached_property
     def renameable(self) -> int:
         return self.classes[0] | self.classes[1]
+
+    @cached_property
+    def renameable_names(self) -> Mapping[str, tuple[str, int]]:
+        return {name: one for name, one in self.registers.items() if self.renameable >> one[1] & 1}
 
 
 @cache

@@ -25,10 +25,10 @@ def frame_registers(program: Program) -> dict[str, int]:
     for index, statement in enumerate(program.source.statements):
         function = program.labels.functions.get(index, function)
         if step := program.steps[index]:
-            moves = (move[:2] for one in step.instructions for move in one.moves)
-            units[function] |= (
-                (isa.frame_pointer, isa.stack_pointer) in moves
-            ) << isa.frame_pointer
+            if step.writes >> isa.frame_pointer & 1:
+                moves = [move[:2] for one in step.instructions for move in one.moves]
+                if (isa.frame_pointer, isa.stack_pointer) in moves:
+                    units[function] |= 1 << isa.frame_pointer
         elif rule := program.rules.get(index):
             units[function] |= rule.units if rule.says is Says.FRAME else 0
         elif statement.word == ".cfi_lsda":  # any instruction that traps may reach a landing pad

@@ -18,7 +18,8 @@ _SILENT = frozenset(
     {Kind.LABEL, Kind.LOCATION, Kind.UNWIND, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION}
 )
 _NAMING = frozenset({"=", ".set", ".equ", ".equiv", ".unreq", ".purgem", "#define", "#undef"})
-_CODE_KINDS = (Kind.INSTRUCTION, Kind.TEMPLATE, Kind.PREPROCESSOR)
+_EXPANDING = (Kind.INSTRUCTION, Kind.TEMPLATE)
+_CODE_KINDS = (*_EXPANDING, Kind.PREPROCESSOR)
 _CODE_WORDS = (".if", ".else", ".endif", ".include")
 _EXPORTS = (".globl", ".global", ".weak")
 _VARIANTS = (".variant_pcs", ".variant_cc")
@@ -166,7 +167,7 @@ class Layout:
     def _pastes_targets(self) -> bool:
         """A macro that builds the name of a branch target can reach any label."""
         definitions, statements = self.program.definitions, self.program.source.statements
-        texts = {one.text for one in statements if one.kind in (Kind.INSTRUCTION, Kind.TEMPLATE)}
+        texts = {one.text for one in set(statements) if one.kind in _EXPANDING}
         return any(
             ("\\" in (whole := definitions.expanded(text)) or "##" in whole)
             and _PASTED_TARGET.search(whole)

@@ -22,7 +22,7 @@ def find_liveness(program: Program, routes: Routes) -> Liveness:
     # Nobody computes a value for nothing: a result that seems dead hints at a private convention.
     unexplained: dict[int, int] = defaultdict(int)
     for block, routine, live in zip(program.blocks, routes.routines, live_out, strict=False):
-        unexplained[routine] |= _walk_back(block, routes, live)[1]
+        unexplained[routine] |= _futile(block, routes, live)
     renameable = convention_of(program.isa).renameable
     reserved = [
         units | unexplained[routine] & renameable
@@ -31,16 +31,26 @@ def find_liveness(program: Program, routes: Routes) -> Liveness:
     return Liveness(live_out[: len(program.blocks)], reserved)
 
 
-def _walk_back(block: Block, routes: Routes, live: int) -> tuple[int, int]:
-    """What is live at the start, and what is loaded or computed in vain."""
+def _futile(block: Block, routes: Routes, live: int) -> int:
+    """What a block loads or computes in vain."""
     futile = 0
     for index, step in zip(reversed(block.indices), reversed(block.steps), strict=True):
-        is_load = any(access.loads for access in step.instructions[-1].accesses)
-        if (is_load or not step.writes & live) and not (step.flow or step.barrier):
-            futile |= step.writes & ~live
+        if (unread := step.writes & ~live) and not (step.flow or step.barrier):
+            accesses = step.instructions[-1].accesses
+            if unread == step.writes or any(access.loads for access in accesses):
+                futile |= unread
         live = live & ~step.writes | needed(step, routes.has_wide_vectors)
         live |= routes.observed.get(index, 0)
-    return live, futile
+    return futile
+
+
+def _summary(block: Block, routes: Routes) -> tuple[int, int]:
+    """The units whose values at its start a block uses, and those that it does not overwrite."""
+    used, passed = 0, -1
+    for index, step in zip(block.indices, block.steps, strict=True):
+        used |= (needed(step, routes.has_wide_vectors) | routes.observed.get(index, 0)) & passed
+        passed &= ~step.writes
+    return used, passed
 
 
 def _solve(program: Program, routes: Routes) -> list[int]:
@@ -51,7 +61,7 @@ def _solve(program: Program, routes: Routes) -> list[int]:
     count = len(routes.successors)
     used, passed = [0] * count, [-1] * count
     for number, block in enumerate(program.blocks):
-        used[number], passed[number] = (_walk_back(block, routes, live)[0] for live in (0, -1))
+        used[number], passed[number] = _summary(block, routes)
     live_out = list(routes.outside)
     for links in (routes.calls, routes.returns):
         predecessors: list[list[int]] = [[] for _ in range(count)]

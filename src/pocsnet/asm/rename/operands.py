@@ -10,7 +10,7 @@ from pocsnet.asm.isa.instruction import Isa
 from pocsnet.asm.rename.conventions import Convention, convention_of
 from pocsnet.asm.step import Step
 
-NAME = re.compile(r"(?<![\w.$@])[A-Za-z_][\w$]*")
+NAME = re.compile(r"(?<![\w.$@])([A-Za-z_][\w$]*)")
 
 # x86 instructions, by the decoder's text, that name a register which the encoding fixes, use one
 # that they do not name, or need their registers to differ.
@@ -90,7 +90,7 @@ def operands_of(step: Step, isa: Isa, has_wide_vectors: bool) -> Operands | None
         shape = f"{blanked} {roles}"
     listed, lane = _LIST.search(text), _HALFWORD_LANE.search(text)
     consecutive = tuple(_blanked(listed[1], convention)[1]) if listed else ()
-    banks = {unit: _bank(unit, 8) for unit in read if _MUST_NOT_COMMUTE.match(shape)}
+    banks = {unit: _bank(unit, 8) for unit in read} if _MUST_NOT_COMMUTE.match(shape) else {}
     if lane:  # its encoding has only four bits for the register
         banks = {unit: _bank(unit, 16) for unit in _blanked(lane[1], convention)[1]}
     return Operands(shape, read, written, tied, commutes, consecutive, banks)
@@ -103,15 +103,12 @@ def _bank(unit: int, size: int) -> int:
 def _blanked(text: str, convention: Convention) -> tuple[str, list[int]]:
     """A format string with a field for each renameable register, and their units."""
     units = []
-
-    def blank(name: re.Match[str]) -> str:
-        register = convention.registers.get(name[0].lower())
-        if not register or not convention.renameable >> register[1] & 1:
-            return name[0]
-        units.append(register[1])
-        return register[0] + "{}"
-
-    return NAME.sub(blank, text.replace("{", "{{").replace("}", "}}")), units
+    pieces = NAME.split(text.replace("{", "{{").replace("}", "}}"))
+    for place in range(1, len(pieces), 2):
+        if register := convention.renameable_names.get(pieces[place].lower()):
+            pieces[place] = register[0] + "{}"
+            units.append(register[1])
+    return "".join(pieces), units
 
 
 def _roles(named: list[int], reads: int, writes: int, tied: int) -> Iterator[str]:

@@ -89,11 +89,10 @@ def _match(
 def _register_names(
     program: Program, statement: Statement, aliases: Mapping[str, str]
 ) -> Iterator[tuple[int, int, int, str]]:
-    convention = convention_of(program.isa)
+    registers = convention_of(program.isa).renameable_names
     for name in NAME.finditer(statement.text, len(statement.word)):
-        spelled = aliases.get(name[0].lower(), name[0])
-        register = convention.registers.get(spelled.lower().removeprefix("%"))
-        if register and convention.renameable >> register[1] & 1:
+        spelled = aliases.get(name[0].lower(), name[0]) if aliases else name[0]
+        if register := registers.get(spelled.lower().removeprefix("%")):
             yield *name.span(), register[1], spelled
 
 

@@ -138,7 +138,8 @@ class ValueFinder:
 
     def _new(self, unit: int, writer: int) -> int:
         value = len(self.unit)
-        own_class = next(units for units in self.convention.classes if units >> unit & 1)
+        general, vector = self.convention.classes
+        own_class = general if general >> unit & 1 else vector
         is_free = writer != ENTRY and self._lent >> unit & 1
         self.unit.append(unit)
         self.allowed.append(self._lent & own_class if is_free else 1 << unit)
