@@ -170,6 +170,7 @@ def test_scrambled_compiler_output_prints_the_same(isa, compiler, tmp_path):
     [
         ("x86_64", "clang", "ms_abi"),
         ("x86_64", "clang", "regcall"),
+        ("x86_64", "clang", "no_caller_saved_registers"),
         ("aarch64", "clang", "preserve_most"),
         ("aarch64", "gcc", "aarch64_vector_pcs"),
     ],

@@ -262,6 +262,7 @@ def test_reserving_an_unknown_register_is_refused():
     [
         f"{GLOBAL} @; ret",
         f"{GLOBAL} call h; ret; {LOCAL} @; ret",
+        f"{GLOBAL} inc %rsi; @; ret",
         f"{GLOBAL} jz 1f; push %r8; inc %r8; pop %r8; jmp other; 1: @; ret",
     ],
 )
@@ -286,7 +287,9 @@ def test_saving_a_scratch_register_shows_a_private_convention():
 
 
 def test_a_compiled_function_that_clobbers_a_witness_follows_the_standard_convention():
-    before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {GLOBAL} inc %rsi; @; ret')
+    before, _ = versions(
+        "x86_64", "%r8", f'.ident "a compiler"; {GLOBAL} inc %rsi; inc %r11; @; ret'
+    )
     assert may_borrow(before, "%r8")
 
 

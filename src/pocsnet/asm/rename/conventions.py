@@ -22,6 +22,7 @@ _ROLES = {
         "chain": "r10",
         "link": "",
         "witnesses": "rsi rdi",
+        "seconders": "r10 r11 zmm8..zmm15",  # clang's no_caller_saved_registers spares no argument
         "never_kept": "",
     },
     "aarch64": {
@@ -33,6 +34,7 @@ _ROLES = {
         "chain": "x15",
         "link": "x30",
         "witnesses": "x9..x15",
+        "seconders": "x9..x15",
         "never_kept": "x16 x17",
     },
     "riscv64": {
@@ -44,6 +46,7 @@ _ROLES = {
         "chain": "t2 t3",
         "link": "ra",
         "witnesses": "a2..a7 t4..t6",
+        "seconders": "a2..a7 t4..t6",
         "never_kept": "t1 t3",
     },
 }
@@ -74,7 +77,9 @@ class Convention:
     preserved: int
     chain: int  # a nested function's frame, which any call may pass
     link: int  # where a call leaves the return address, unless that is on the stack
-    witnesses: int  # scratch here, but preserved by each stricter convention that compilers offer
+    # Scratch here. Each stricter convention that compilers offer preserves one of the two sets.
+    witnesses: int
+    seconders: int
     never_kept: int  # the linker's own stubs overwrite these, so no convention preserves them
     spellings: Mapping[tuple[str, int], str]  # by width and unit
     registers: Mapping[str, tuple[str, int]]  # the width and unit of each name

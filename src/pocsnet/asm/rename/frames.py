@@ -42,7 +42,7 @@ def kept_for_callers(program: Program) -> dict[str, int]:
     """By function, the scratch registers that callers in other files may expect it to keep.
 
     An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A function
-    shows that it has none by overwriting a witness register that it never stores in its frame.
+    shows that it has none by overwriting witness registers that it never stores in its frame.
     A hand-written one is under suspicion only if it does keep a witness there.
     """
     isa, convention = program.isa, convention_of(program.isa)
@@ -62,9 +62,9 @@ def kept_for_callers(program: Program) -> dict[str, int]:
     for function, writes in written.items():
         clobbered = writes & ~in_frame[function] & ~outlined
         is_suspect = is_compiled or in_frame[function] & convention.witnesses
-        is_standard = clobbered & convention.witnesses or not is_suspect
+        is_cleared = clobbered & convention.witnesses and clobbered & convention.seconders
         # One that it saves on some paths holds the caller's value on the others.
-        kept[function] = 0 if is_standard else ~clobbered & ~convention.never_kept
+        kept[function] = ~clobbered & ~convention.never_kept if is_suspect and not is_cleared else 0
     return kept
 
 
