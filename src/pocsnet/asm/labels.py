@@ -183,9 +183,13 @@ def _references(
     added_to = len(text) if any(one.adds_to_argument for one in called) else 0
     if called:
         text = _SIZE.sub("", definitions.expanded(text))
-    for start, bare, called_with in _names(text):
-        name = called_with if called_with in labels.places else bare
-        end = start + len(name)
+    places = labels.places
+    for match in _LABEL.finditer(text):
+        name, argument = match.groups()
+        name = name + argument if argument and name + argument in places else name
+        if name not in places and not (name[0] in "$." or name[0].isdigit()):  # as registers are
+            continue
+        start, end = match.start(), match.start() + len(name)
         name = name.removeprefix("$")  # AT&T's mark of an immediate
         targets = labels.resolve(name, index) if name else []
         if not targets:
@@ -195,12 +199,6 @@ def _references(
         offset = None if end <= added_to else _offset(before, text, end, definitions.table)
         for target in targets:
             yield Reference(index, target, kind, offset)
-
-
-@lru_cache(maxsize=1 << 12)
-def _names(text: str) -> list[tuple[int, str, str]]:
-    """Where each name starts, the name, and the name with any one argument that follows it."""
-    return [(one.start(), one[1], one[1] + (one[2] or "")) for one in _LABEL.finditer(text)]
 
 
 def _offset(before: str, text: str, end: int, constants: Container[str]) -> int | None:
