@@ -133,6 +133,7 @@ CASES = [
     # Returns that go elsewhere
     ("x86_64", "%r8", True, f"{GLOBAL} push %rbp; mov %rsp, %rbp; and $-32, %rsp; @; leave; ret"),
     ("x86_64", "%r8", False, f"{GLOBAL} @; push %r9; ret"),
+    ("x86_64", "%r8", False, f'.ident "clang"; {GLOBAL} inc %rsi; inc %r11; @; push %r9; ret'),
     ("x86_64", "%r8", False, f"{GLOBAL} mov %r9, (%rsp); 1: @; ret"),
     ("x86_64", "%r8", False, f"{GLOBAL} mov (%rsi), %rsp; 1: @; ret"),
     ("x86_64", "%r8", False, f"{GLOBAL} call h; ret; {LOCAL} @; add $8, %rsp; ret"),

@@ -77,7 +77,7 @@ def measured_code(
                 whole.add(function(index))
 
     # Compilers compute the target of a jump only from a table.
-    by_hand = chain.from_iterable(inline) if _marks_inline_assembly(source) else probed.notable
+    by_hand = chain.from_iterable(inline) if marks_inline_assembly(source) else probed.notable
     computed = [index for index in by_hand if _is_computed(steps, index)]
     for index in computed:
         step = probed.notable[index]
@@ -98,7 +98,7 @@ def measured_code(
         yield span, "its function computes addresses of instructions"
 
 
-def _marks_inline_assembly(source: Source) -> bool:
+def marks_inline_assembly(source: Source) -> bool:
     """Whether a compiler has signed the file. Without its comments, clang leaves out some marks."""
     signed = [one.text for _, one in source.select(Kind.DIRECTIVE) if one.word == ".ident"]
     return bool(signed) and ("clang" not in signed[-1] or "-- End function" in source.text)

@@ -11,6 +11,7 @@ from itertools import chain
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Use
+from pocsnet.asm.offsets import marks_inline_assembly
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
 from pocsnet.asm.rename.frames import callers_values, frame_registers, kept_for_callers
@@ -252,8 +253,7 @@ class _Router:
         program, layout = self.program, self.layout
         for number in self._variant_blocks():  # its callees must keep what it keeps
             self.outside[self.count + number] = EVERYTHING
-        # Compilers, which sign their output, return only to the caller.
-        if not any(one.word == ".ident" for _, one in program.source.select(Kind.DIRECTIVE)):
+        if not marks_inline_assembly(program.source):  # a compiler's code returns to its caller
             starts = map(layout.leads_to, layout.exported | layout.typed)
             entries = {*starts, *chain.from_iterable(self.calls[: self.count])}
             known = [number for number in range(self.count) if number in entries]
