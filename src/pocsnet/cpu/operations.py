@@ -47,17 +47,29 @@ def time_blocks(
     cpu: Cpu, blocks: Sequence[Sequence[Instruction]], loops: Sequence[bool] | None = None
 ) -> Timed:
     """Time each block's instructions. Values also flow around the blocks marked in `loops`."""
-    encoder = _encoder(cpu)
-    encoded = list(map(encoder.__getitem__, chain.from_iterable(blocks)))
-    table = _joined(map(itemgetter(0), encoded)).reshape(-1, layout.TABLE_WIDTH)
-    registers = _joined(map(itemgetter(1), encoded)).reshape(-1, *layout.REGISTERS_SHAPE)
+    table, registers = encode(cpu, chain.from_iterable(blocks))
     block_start = np.cumsum([0, *map(len, blocks)], dtype=np.int32)
     is_loop = np.zeros(len(blocks), np.bool_) if loops is None else np.array(loops, np.bool_)
+    untimed = int(np.count_nonzero(table[:, layout.TRAITS] & layout.UNTIMED))
+    return Timed(link(cpu, table, registers, block_start, is_loop), block_start, untimed)
+
+
+def encode(cpu: Cpu, instructions: Iterable[Instruction]) -> tuple[Ints, Ints]:
+    """Each instruction's row of the table, still without inputs, and its registers."""
+    encoded = list(map(_encoder(cpu).__getitem__, instructions))
+    table = _joined(map(itemgetter(0), encoded)).reshape(-1, layout.TABLE_WIDTH)
+    return table, _joined(map(itemgetter(1), encoded)).reshape(-1, *layout.REGISTERS_SHAPE)
+
+
+def link(
+    cpu: Cpu, table: Ints, registers: Ints, block_start: Ints, is_loop: np.ndarray
+) -> Operations:
+    """Complete the rows of `encode` with the values that pass within each block."""
+    encoder = _encoder(cpu)
     inputs = np.empty((np.count_nonzero(registers[:, READS, :, REGISTER] != NO_UNIT), 2), np.int32)
     writers = np.full((len(encoder.isa.units), 2), -1, np.int32)
     count = _link(registers, block_start, is_loop, writers, table, inputs)
-    untimed = int(np.count_nonzero(table[:, layout.TRAITS] & layout.UNTIMED))
-    return Timed(Operations(*encoder.machine, table, inputs[:count]), block_start, untimed)
+    return Operations(*encoder.machine, table, inputs[:count])
 
 
 def _joined(rows: Iterable[bytes]) -> Ints:
