@@ -12,6 +12,7 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode
 from pocsnet.cpu import load_cpu
+from pocsnet.errors import InputError
 from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
 
@@ -39,6 +40,10 @@ def schedule_assembly(
     appears in messages and locates includes, and a name ending in .S turns the preprocessor on.
     Bad input raises `pocsnet.InputError`, a ValueError.
     """
+    lists = {"reserve": reserve, "functions": functions, "include": include, "define": define}
+    for keyword, value in lists.items():
+        if value and isinstance(value, str):  # it would pass for a list of its letters
+            raise InputError(f"{keyword} must be a list, as in {keyword}=[{value!r}]")
     options = Options(  # it converts and checks the choices
         scheduler=cast(Scheduler, scheduler),
         effort=effort,

@@ -184,3 +184,5 @@ def test_python_callers_get_text_for_text_and_clear_errors(faster):
     assert package.schedule_assembly(TEXT.decode(), "cortex-a55") == faster.decode()
     with pytest.raises(package.InputError, match="memory must be one of ordered, plain, noalias"):
         package.schedule_assembly(TEXT, "cortex-a55", memory="loose")
+    with pytest.raises(package.InputError, match="reserve must be a list"):
+        package.schedule_assembly(TEXT, "cortex-a55", rename=True, reserve="x18")
