@@ -20,7 +20,7 @@ from pocsnet.asm.program import Program, read_program
 from pocsnet.asm.source import read_text
 from pocsnet.cpu import Cpu, load_cpu
 from pocsnet.joint import with_unlimited_registers
-from pocsnet.options import MAX_EFFORT, Options
+from pocsnet.options import Options
 from pocsnet.pipeline import schedule_program
 from pocsnet.renaming import Renamer
 from pocsnet.search import exact
@@ -45,7 +45,7 @@ def rows_of(program: Program, cpu: Cpu, prove: bool) -> tuple[Iterator[tuple], f
     if prove:
         bounds = ideal.bounds.copy()
         ideal.prove(~problems.is_loop)
-        exact.prove(ideal, seed=0, effort=MAX_EFFORT)
+        exact.prove(ideal, seed=0)
         ideal.bounds = np.where(problems.is_loop, ideal.bounds, bounds)
     results = [renamed[number] for number in counted]
     after = [result.after for result in results]

@@ -7,11 +7,22 @@ arguments at which it is worst (Malik, McInnes and van Beek, 2008). The time is 
 
 import numpy as np
 
-from pocsnet.cpu.layout import NEVER, Ints
+from pocsnet.cpu.layout import (
+    FIRST_WRITE,
+    LATENCY,
+    MOST_CYCLES,
+    NEVER,
+    TRAITS,
+    WRITES_OUT_OF_ORDER,
+    Ints,
+    Operations,
+)
 from pocsnet.jit import fused, numeric
 from pocsnet.search.bounds import demands, time_for_load
 from pocsnet.search.paths import AFTER, BEFORE, GAP, Paths, separation
 from pocsnet.search.problems import Flags, Longs, Problems
+
+WORK, BEGIN, END = range(3)  # of an operation on a resource; cycles count from its issue
 
 
 def distances(problem: Problems, paths: Paths) -> tuple[Ints, Flags]:
@@ -29,11 +40,28 @@ def distances(problem: Problems, paths: Paths) -> tuple[Ints, Flags]:
     np.maximum.at(table, (links[:, BEFORE] + 1, links[:, AFTER] + 1), links[:, GAP])
     table[0, 1:-1], table[1:-1, -1] = paths.head, paths.tail
     np.fill_diagonal(table, 0)
-    work, hold, pipes = demands(problem.ops)
-    work, hold = (np.pad(one, ((0, 0), (1, 1))) for one in (work, hold))
     needed, by_tail = np.zeros(table.shape, np.bool_), np.empty_like(table)
-    _widen(table, gaps, work, hold, pipes, by_tail, np.empty_like(table[:2]), needed)
+    _widen(table, gaps, *_loads(problem.ops), by_tail, np.empty_like(table[:2]), needed)
     return table, needed
+
+
+def _loads(ops: Operations) -> tuple[Ints, Longs]:
+    """`[resource, column, event]`, and the pipes of each resource.
+
+    The last resource stands for writing back in order. In the cycle before a quickest operation, no
+    operation issues that is two or more cycles slower: the quick one takes that cycle from them.
+    """
+    work, hold, pipes = demands(ops)
+    in_sequence = ops.table[:, TRAITS] & WRITES_OUT_OF_ORDER == 0
+    quickest = ops.table[in_sequence, FIRST_WRITE].min(initial=MOST_CYCLES)
+    quick = in_sequence & (ops.table[:, FIRST_WRITE] == quickest)
+    slow = in_sequence & ~quick & (ops.table[:, LATENCY] >= quickest + 2) & (work[-1] > 0)
+    width = pipes[-1]
+    together = pipes[work[:, quick].all(axis=1)].min(initial=len(quick))  # quick ones in a cycle
+    loads = np.stack([work, np.zeros_like(hold), hold], axis=1)
+    write_back = [quick * width + slow * together, -1 * quick, slow]
+    loads = np.pad(np.concatenate([loads, [write_back]]), ((0, 0), (0, 0), (1, 1)))
+    return loads.astype(np.int32), np.append(pipes, width * together)
 
 
 @fused
@@ -46,14 +74,14 @@ def _insert(ranking: Ints, count: int, keys: Ints, event: int) -> None:
 
 
 @fused
-def _crowding(ranking: Ints, head: Ints, tail: Ints, work: Ints, hold: Ints, pipes: int) -> int:
+def _crowding(ranking: Ints, head: Ints, tail: Ints, loads: Ints, pipes: int) -> int:
     """The most time that any prefix of the ranking needs, of the events between the two ends."""
     most, load, least_head, least_tail = 0, 0, -NEVER, -NEVER
     for event in ranking:
-        if work[event] and head[event] >= 0 and tail[event] >= 0:
-            load += work[event]
-            least_head = min(least_head, head[event])
-            least_tail = min(least_tail, tail[event] - hold[event])
+        if loads[WORK, event] and head[event] >= 0 and tail[event] >= 0:
+            load += loads[WORK, event]
+            least_head = min(least_head, head[event] + loads[BEGIN, event])
+            least_tail = min(least_tail, tail[event] - loads[END, event])
             most = max(most, time_for_load(least_head, load, pipes, least_tail))
     return most
 
@@ -62,8 +90,7 @@ def _crowding(ranking: Ints, head: Ints, tail: Ints, work: Ints, hold: Ints, pip
 def _widen(
     table: Ints,
     gaps: Ints,
-    work: Ints,
-    hold: Ints,
+    loads: Ints,
     pipes: Longs,
     by_tail: Ints,
     spare: Ints,
@@ -86,9 +113,7 @@ def _widen(
             by_head[count], by_tail[last, count] = last, first
             for resource in range(len(pipes) if least >= 0 else 0):
                 for ranking in (by_head[: count + 1], by_tail[last, : count + 1]):
-                    crowded = _crowding(
-                        ranking, head, tail, work[resource], hold[resource], pipes[resource]
-                    )
+                    crowded = _crowding(ranking, head, tail, loads[resource], pipes[resource])
                     least = max(least, crowded)
             head[last] = tail[first] = least
             needed[first, last] = least > implied
