@@ -1,9 +1,9 @@
-"""What one proposal saves, as a share of what --effort 3 saves, in simulated cycles.
+"""What --effort 0 saves, as a share of what --effort 3 saves, in simulated cycles.
 
-    python benchmarks/learning.py cortex-a55=FOLDER sifive-u74=FOLDER --model default
+    python benchmarks/learning.py cortex-a55=FOLDER sifive-u74=FOLDER --model runs/mine
 
-Each folder holds .s files for that CPU. As in the scheduler, a proposal counts only where it beats
-the input. The target for the default model is 80%, at about 10 microseconds an instruction.
+Each folder holds .s files for that CPU. As in the scheduler, an order counts only where it beats
+the input. The target for the default model is 80%, and more than the list scheduler.
 """
 
 import argparse
@@ -12,14 +12,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from equal_time import from_list
 from folders import read_row
 
-from pocsnet.model.inference import load_model
-from pocsnet.ordering import WINDOW
-from pocsnet.search.cost import simulate
-from pocsnet.search.improve import search
-from pocsnet.search.listing import list_schedule
-from pocsnet.search.problems import Problems, input_orders, problems_of, take, windows
+from pocsnet.model.inference import Model, load_model
+from pocsnet.options import MAX_EFFORT, Scheduler
+from pocsnet.ordering import solve
+from pocsnet.search.problems import Problems, input_orders, problems_of, take
 from pocsnet.search.standing import Standing
 
 
@@ -30,46 +29,47 @@ def open_problems(row: str) -> Problems:
     return take(problems, np.flatnonzero(Standing(problems, input_orders(problems)).open))
 
 
-def in_windows(propose: Callable[[Problems], np.ndarray], problems: Problems) -> np.ndarray:
-    pieces, shift = windows(problems, WINDOW)
-    return propose(pieces) + shift
+def at_effort(effort: int, standing: Standing) -> None:
+    solve(standing, Scheduler.LEARNED, effort, "default", 0)
+
+
+def one_order(model: Model, project: bool, standing: Standing) -> None:
+    """The network's likeliest order, with neither the list schedule nor any draws beside it."""
+    advice = model.advise(standing.problems, standing.paths, standing.open, project)
+    standing.offer(advice.orders[0])
+
+
+def measure(problems: Problems, improve: Callable[[Standing], None]) -> tuple[float, float]:
+    """The cycles saved, and the seconds that it took."""
+    standing = Standing(problems, input_orders(problems))
+    before, started = standing.totals.copy(), time.process_time()
+    improve(standing)
+    return np.sum((before - standing.totals) / problems.passes), time.process_time() - started
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="+", metavar="CPU=FOLDER")
-    parser.add_argument("--model", action="append", help="repeatable; default: default")
+    parser.add_argument("--model", action="append", default=[], help="another to compare")
     arguments = parser.parse_args()
-    models = {name: load_model(name) for name in arguments.model or ["default"]}
-    proposers = {"list scheduler": list_schedule}
-    for name, model in models.items():
-        proposers[name] = partial(in_windows, model.propose)
-        if model.sweeps:
-            unprojected = partial(model.propose, project=False)
-            proposers[f"{name}, POPOCS skipped"] = partial(in_windows, unprojected)
-
-    cells: dict[str, list[str]] = {name: [] for name in proposers}
-    seconds, instructions, possible = dict.fromkeys(proposers, 0.0), 0, []
-    for row in arguments.rows:
-        problems = open_problems(row)
-        before = simulate(problems, input_orders(problems))
-        best = Standing(problems, input_orders(problems))
-        best.offer(in_windows(load_model("default").propose, problems))
-        search(best, 3, 0)
-        possible.append(before.sum() - (best.totals / problems.passes).sum())
-        instructions += len(problems.ops.table)
-        for name, propose in proposers.items():
-            started = time.process_time()
-            orders = propose(problems)
-            seconds[name] += time.process_time() - started
-            saved = np.maximum(before - simulate(problems, orders), 0).sum()
-            cells[name].append(f"{saved / possible[-1]:.1%}")
-
+    default = load_model("default")
+    proposers = {
+        "List scheduler": from_list,
+        "`--effort 0`": partial(at_effort, 0),
+        "One order of `default`": partial(one_order, default, True),
+        "The same, POPOCS skipped": partial(one_order, default, False),
+        **{name: partial(one_order, load_model(name), True) for name in arguments.model},
+    }
+    rows = [open_problems(row) for row in arguments.rows]
+    possible = np.array([measure(row, partial(at_effort, MAX_EFFORT))[0] for row in rows])
+    instructions = sum(len(row.ops.table) for row in rows)
     print("| Proposal |", " | ".join(arguments.rows), "| CPU time an instruction |")
     print("|---" * (len(possible) + 2) + "|")
     print("| Cycles that effort 3 saves |", " | ".join(f"{x:,.0f}" for x in possible), "| |")
-    for name, shares in cells.items():
-        print(f"| {name} |", " | ".join(shares), f"| {seconds[name] / instructions * 1e6:.1f} µs |")
+    for name, improve in proposers.items():
+        saved, seconds = np.transpose([measure(row, improve) for row in rows])
+        shares = " | ".join(f"{share:.1%}" for share in saved / possible)
+        print(f"| {name} | {shares} | {seconds.sum() / instructions * 1e6:.1f} µs |")
 
 
 if __name__ == "__main__":

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pocsnet.asm.graph import Graph
 from pocsnet.cpu.description import Cpu
-from pocsnet.cpu.layout import TRAITS, UNTIMED, Ints
+from pocsnet.cpu.layout import TRAITS, UNTIMED
 from pocsnet.options import Scheduler
-from pocsnet.search.exact import prove
-from pocsnet.search.improve import search
+from pocsnet.search.improve import Shares, search
 from pocsnet.search.listing import list_schedule
 from pocsnet.search.neighbours import Choice, choose
 from pocsnet.search.problems import (
@@ -25,7 +24,16 @@ from pocsnet.search.problems import (
 )
 from pocsnet.search.standing import Standing
 
-WINDOW = 256  # the most jobs that the network sees at once
+if TYPE_CHECKING:
+    from pocsnet.model.inference import Model
+
+WINDOW = 256  # the most jobs that a code model sees at once
+
+# A block that the network expects to gain this many cycles a job gets the search's usual budget.
+USUAL_HOPE = 0.025
+LOOP_WORTH = 10  # of a cycle saved in a loop, against one in a straight block
+LEAST_SHARE, MOST_SHARE = 1 / 16, 4
+DRAWS = 3  # random orders beside the likeliest, where the dispatcher only approximates the core
 
 
 class Outcome(NamedTuple):
@@ -75,32 +83,54 @@ def solve(
 
     `code` is what the problems were made from, if they are blocks of instructions.
     """
+    shares = None
     if scheduler == Scheduler.LEARNED:
-        standing.offer(_learned_orders(standing, model, code))
+        from pocsnet.model.inference import load_model  # ONNX Runtime is slow to import
+
+        network = load_model(model)
+        if code:
+            network.check_isa(code[1].isa)
+        if network.reads_code:
+            _imitate(standing, network, code[0] if code else None)
+        else:
+            shares = consult(standing, network)
     else:
-        standing.offer(list_schedule(standing.problems, standing.paths))
-    search(standing, effort, seed)
+        standing.offer(list_schedule(standing.problems, standing.paths, standing.open))
+    search(standing, effort, seed, shares if effort == 1 else None)  # higher ones spare no block
     if scheduler == Scheduler.EXACT:
-        prove(standing, seed)
+        from pocsnet.search.exact import prove
+
+        prove(standing, seed, effort)
 
 
-def _learned_orders(
-    standing: Standing, name: str, code: tuple[Sequence[Graph], Cpu] | None
-) -> Ints:
-    """The network's proposal for each block that can still gain."""
-    from pocsnet.model.inference import load_model  # ONNX Runtime is slow to import
+def consult(standing: Standing, model: "Model", project: bool = True) -> Shares:
+    """Offer a timing model's orders, and return the share of the search that it gives each block.
 
-    model, orders = load_model(name), standing.orders.copy()
-    if code:
-        model.check_isa(code[1].isa)
-    if len(blocks := np.flatnonzero(standing.open)):
-        problems, shift = windows(take(standing.problems, blocks), WINDOW)
-        graphs = None
-        if code and model.reads_code:
-            jobs = tuple(job for block in blocks.tolist() for job in code[0][block].jobs)
-            graphs = [Graph(jobs[start:stop], ()) for start, stop in pairwise(problems.block_start)]
-        orders[jobs_of(standing.problems, blocks)] = model.propose(problems, graphs) + shift
-    return orders
+    What a search gains grows about as the square root of its budget, or slower. So the budget is
+    best spent in proportion to a root of the gain to be had from each job.
+    """
+    problems = standing.problems
+    draws = 0 if problems.in_order else DRAWS
+    advice = model.advise(problems, standing.paths, standing.open, project, draws)
+    for orders in (advice.guides, *advice.orders[::-1]):
+        standing.offer(orders)
+    if not problems.in_order:  # the local search follows its own gains, and does better so
+        return np.ones(len(advice.hopes))
+    worth = advice.hopes * np.where(problems.is_loop, LOOP_WORTH, 1) / np.maximum(problems.sizes, 1)
+    return np.sqrt(worth / USUAL_HOPE).clip(LEAST_SHARE, MOST_SHARE)
+
+
+def _imitate(standing: Standing, model: "Model", graphs: Sequence[Graph] | None) -> None:
+    """Offer a code model's order for each block that can still gain."""
+    if not len(blocks := np.flatnonzero(standing.open)):
+        return
+    problems, shift = windows(take(standing.problems, blocks), WINDOW)
+    if graphs:
+        jobs = tuple(job for block in blocks.tolist() for job in graphs[block].jobs)
+        graphs = [Graph(jobs[start:stop], ()) for start, stop in pairwise(problems.block_start)]
+    orders = standing.orders.copy()
+    orders[jobs_of(standing.problems, blocks)] = model.propose(problems, graphs) + shift
+    standing.offer(orders)
 
 
 def projected_matrix(graph: Graph, cpu: Cpu, model: str = "default") -> NDArray:

@@ -10,11 +10,18 @@ from model.x86_blocks import ISA, random_graphs
 from pocsnet.asm.dependencies import graph_of
 from pocsnet.asm.graph import Graph, Memory
 from pocsnet.cpu import load_cpu
+from pocsnet.cpu.layout import FINISH
 from pocsnet.errors import InputError
+from pocsnet.model.dispatch import Policy, dispatch
 from pocsnet.model.inference import FORMAT_KEY, SHIPPED, load_model, shipped_models
+from pocsnet.model.tiles import TILE, tile_inputs, tile_widths
+from pocsnet.model.timing_features import BESIDE, describe
+from pocsnet.model.walks import SIGNALS, new_walk
+from pocsnet.orders.structure import structure
 from pocsnet.search.cost import simulate
 from pocsnet.search.listing import list_schedule
-from pocsnet.search.problems import jobs_of, problems_of, take
+from pocsnet.search.paths import paths_of
+from pocsnet.search.problems import differing, input_orders, jobs_of, precedes, problems_of, take
 
 MODELS = ["default", "gcc-x86"]
 
@@ -50,15 +57,54 @@ def test_a_proposal_does_not_depend_on_the_rest_of_the_batch():
         np.testing.assert_array_equal(alone, together[jobs_of(problems, np.array([block]))])
 
 
-def test_the_default_model_beats_the_list_scheduler():
-    problems = problems_of(random_graphs(300, 40), load_cpu("atom"))
+def test_draws_are_valid_differ_and_leave_other_blocks_alone():
+    graphs = random_graphs(30, 90)
+    problems, chosen = problems_of(graphs, load_cpu("haswell")), np.arange(30) % 3 > 0
+    advice = load_model("default").advise(problems, paths_of(problems), chosen, draws=2)
+    for orders in (advice.guides, *advice.orders):
+        assert_valid(graphs, problems, orders)
+        assert not differing(problems, orders, input_orders(problems))[~chosen].any()
+    assert len(np.unique(advice.orders, axis=0)) == 3
+    np.testing.assert_array_equal(advice.hopes > 0, chosen)
+
+
+def test_tiles_hold_a_long_block_in_its_guides_order_with_its_dependencies():
+    problems = problems_of(random_graphs(8, 200), load_cpu("atom"))
+    problems = take(problems, [problems.sizes.argmax()])
+    described, [n] = describe(problems, paths_of(problems), problems.sizes > 0), problems.sizes
+    [width] = tile_widths(problems.sizes)
+    inputs, _ = tile_inputs(problems, described, np.array([0]), width)
+    assert inputs.lengths.sum() == n > 2 * TILE
+    closure = structure(precedes(problems, 0)).closure[described.guides][:, described.guides]
+    for tile, length in enumerate(inputs.lengths):
+        run = slice(tile * width, tile * width + length)
+        np.testing.assert_array_equal(inputs.precedes[tile, :length, :length], closure[run, run])
+    following = inputs.neighbours[..., BESIDE + 1] + width * np.arange(len(inputs.lengths))[:, None]
+    np.testing.assert_array_equal(following.ravel()[: n - 1], np.arange(1, n))
+
+
+def test_bookings_foresee_an_out_of_order_cores_cycles():
+    problems = problems_of(random_graphs(100, 120), load_cpu("haswell"))
+    jobs, walk = describe(problems, paths_of(problems), problems.sizes > 0).jobs, new_walk(problems)
+    rows = np.zeros(200, np.float32), np.ones((200, SIGNALS), np.float32)
+    orders, foreseen = input_orders(problems), []
+    blocks = np.flatnonzero(~problems.is_loop)
+    for block in blocks:
+        dispatch(problems, jobs, Policy(np.array([block]), np.array([0]), *rows), 0, walk, orders)
+        foreseen.append(walk.row[FINISH])
+    assert np.abs(foreseen / simulate(problems, orders)[blocks] - 1).mean() < 0.05
+
+
+@pytest.mark.parametrize("cpu", ["atom", "haswell"])
+def test_the_default_model_beats_the_list_scheduler(cpu):
+    problems = problems_of(random_graphs(300, 40), load_cpu(cpu))
     learned = simulate(problems, load_model("default").propose(problems))
     assert learned.sum() < simulate(problems, list_schedule(problems)).sum()
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_matrix_gives_each_job_a_distribution_and_keeps_the_branch_last(name):
-    graphs = random_graphs(5, 20)
+    graphs = random_graphs(5, 20 if name == "gcc-x86" else 90)
     problems = problems_of(graphs, load_cpu("atom"))
     for block in range(5):
         matrix = load_model(name).matrix(problems, block, graphs)

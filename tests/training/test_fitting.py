@@ -8,15 +8,16 @@ from safetensors.torch import save_file
 from training.labelled import held_out, plain_records, randomly_labelled, sorted_records
 
 from pocsnet.errors import InputError
-from pocsnet.model.dispatch import SIGNALS
+from pocsnet.model.dispatch import Policy
 from pocsnet.model.inference import load_model
 from pocsnet.model.kinds import Features
+from pocsnet.model.walks import SIGNALS
 from pocsnet.training.checkpoints import FORMAT_KEY, read_checkpoint
 from pocsnet.training.drills import prepare_drill
 from pocsnet.training.evaluation import evaluate
 from pocsnet.training.fitting import CHECKPOINT, Setup, train
 from pocsnet.training.recipe import Architecture, Encoder, Mode, Recipe
-from pocsnet.training.rollouts import Policy, imitate, new_bench
+from pocsnet.training.rollouts import imitate, new_bench
 
 CODE = Architecture(Features.CODE, Encoder.TRANSFORMER, width=16, depth=1, dropout=0.1)
 TIMING = Architecture(width=16, depth=1)
@@ -43,22 +44,23 @@ def test_learning_from_the_simulator_saves_cycles(mode, tmp_path):
     assert savings[1] > 1.05 * savings[0]
 
 
-def test_the_dispatcher_gradient_matches_finite_differences():
+@pytest.mark.parametrize("cpu", ["atom", "haswell"])
+def test_the_dispatcher_gradient_matches_finite_differences(cpu):
     records = randomly_labelled(plain_records(9, [11]), stored=False)
-    drill, examples, origins = prepare_drill(records, "atom", Mode.SUPERVISED, [0])
-    targets, blocks = examples[12].targets.astype(np.int32), origins[12]
-    rng = np.random.default_rng(0)
-    point, direction = 0.3 * rng.standard_normal((2, *targets.shape, SIGNALS + 1), np.float32)
+    drill = prepare_drill(records, cpu, Mode.SUPERVISED, [0])
+    problems, rng = drill.problems, np.random.default_rng(0)
+    blocks, firsts = np.arange(len(drill.taught)), problems.block_start[:-1].astype(np.int64)
+    point, direction = 0.3 * rng.standard_normal((2, len(drill.targets), SIGNALS + 1), np.float32)
 
     def at(values):
-        parts = values[..., -1].copy(), values[..., :-1].copy()
-        policy = Policy(*parts, targets, np.zeros_like(values), np.zeros(len(values)))
-        imitate(*drill[:2], blocks, np.arange(len(blocks)), policy, new_bench(drill.problems))
-        return policy
+        policy = Policy(blocks, firsts, values[:, -1].copy(), values[:, :-1].copy())
+        gradient, bench = np.zeros_like(values), new_bench(problems)
+        loss = imitate(problems, drill.described.jobs, policy, drill.targets, bench, gradient)
+        return loss, gradient
 
-    slope = (at(point - 1e-3 * direction).measure - at(point + 1e-3 * direction).measure) / 2e-3
-    assert np.abs(slope).max() > 0.5
-    np.testing.assert_allclose((at(point).gradient * direction).sum((1, 2)), slope, atol=0.02)
+    slope = (at(point - 1e-3 * direction)[0] - at(point + 1e-3 * direction)[0]) / 2e-3
+    assert abs(slope) > 0.5
+    assert (at(point)[1] * direction).sum() == pytest.approx(slope, abs=0.05)
 
 
 @pytest.mark.parametrize(

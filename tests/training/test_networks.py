@@ -6,8 +6,9 @@ from training.labelled import plain_records
 from pocsnet.model.inference import load_model
 from pocsnet.model.inputs import Inputs
 from pocsnet.model.kinds import Features
+from pocsnet.model.tiles import tile_inputs
 from pocsnet.training.drills import prepare_drill
-from pocsnet.training.examples import block_of, code_examples
+from pocsnet.training.examples import Examples, block_of, code_examples
 from pocsnet.training.export import export
 from pocsnet.training.network import Network, Outputs
 from pocsnet.training.recipe import Architecture, Encoder, Mode
@@ -22,7 +23,8 @@ def code_batch(lengths, width, count=6):
 
 
 def timing_batch(lengths, width, count=12):
-    return prepare_drill(plain_records(count, lengths), "atom", Mode.REINFORCEMENT, [0])[1][width]
+    drill = prepare_drill(plain_records(count, lengths), "atom", Mode.REINFORCEMENT, [0])
+    return Examples(tile_inputs(*drill[:2], np.arange(len(drill.taught)), width)[0], None)
 
 
 def network_for(features, encoder, inputs):

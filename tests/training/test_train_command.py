@@ -50,6 +50,7 @@ def test_two_processes_train_a_model_that_schedules_and_scores(data, tmp_path):
         ({"steps": 0}, "steps must be positive"),
         ({"rate": float("nan")}, "rate must be positive"),
         ({"seed": 1 << 64}, "seed must be"),
+        ({"entropy": -1}, "must not be negative"),
         ({"sweeps": 0}, "1 or more sweeps"),
         ({"mode": Mode.REINFORCEMENT, "features": Features.CODE}, "needs timing features"),
         ({"mode": Mode.REINFORCEMENT, "cpu": ["cortex-a55"]}, "no block is for cortex-a55"),

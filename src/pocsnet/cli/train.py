@@ -46,6 +46,9 @@ def train(
     rate: Annotated[float, Option(help="AdamW's highest learning rate.")] = Recipe.rate,
     weight_decay: Annotated[float, Option(help="AdamW's.")] = Recipe.weight_decay,
     seed: Annotated[int, Option(help="Seeds the weights, shuffles and batches.")] = Recipe.seed,
+    entropy: Annotated[
+        float, Option(help="How much reinforcement rewards uncertain choices at first.")
+    ] = Recipe.entropy,
     start_from: Annotated[
         Path | None, Option(metavar="FOLDER", help="Begin with the weights of this run.")
     ] = None,
@@ -56,7 +59,8 @@ def train(
     ] = 1,
 ) -> None:
     """Train a scheduler. The same command continues a run that was interrupted."""
-    recipe = Recipe(mode, tuple(cpu or ()), steps, minutes, batch, rate, weight_decay, seed)
+    cpus = tuple(cpu or ())
+    recipe = Recipe(mode, cpus, steps, minutes, batch, rate, weight_decay, seed, entropy)
     from pocsnet.training import fitting
     from pocsnet.training.data.records import read_records
     from pocsnet.training.drills import has_teacher

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -13,15 +14,17 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.isa.decoding import undecoded
 from pocsnet.cpu.layout import Ints
 from pocsnet.errors import InputError
-from pocsnet.model.code_features import code_inputs
-from pocsnet.model.dispatch import dispatch, new_walk
+from pocsnet.model.dispatch import Policy, dispatch
 from pocsnet.model.formats import check_format
 from pocsnet.model.inputs import Inputs, batches
 from pocsnet.model.kinds import Features
 from pocsnet.model.plans import expected_positions, likeliest_order, plans_of
-from pocsnet.model.timing_features import describe, timing_inputs
+from pocsnet.model.tiles import tile_batches, tile_inputs, tile_offsets, tile_widths
+from pocsnet.model.timing_features import describe
+from pocsnet.model.walks import new_walk
 from pocsnet.orders.structure import structure
-from pocsnet.search.problems import Problems, input_orders, precedes, take
+from pocsnet.search.paths import Paths, paths_of
+from pocsnet.search.problems import Flags, Problems, input_orders, precedes, take
 
 FORMAT_VERSION = 1  # covers the meaning of the features and of the dispatcher's signals, too
 FORMAT_KEY = "pocsnet.model"
@@ -29,6 +32,12 @@ SETTINGS_KEY = "pocsnet.architecture"
 SHIPPED = Path(__file__).parent / "weights"
 RUN_MODEL = "model.onnx"  # in the folder that `pocsnet train` writes
 BATCH_JOBS = 1024  # few enough for a layer's activations to stay in cache
+
+
+class Advice(NamedTuple):
+    guides: Ints  # the faster of each block's input order and list schedule
+    orders: Ints  # [1 + draws, job]: the network's likeliest orders, then random ones
+    hopes: np.ndarray  # the cycles that a search should still gain in each block
 
 
 class Model:
@@ -59,7 +68,7 @@ class Model:
             raise InputError(f"model {self.path.stem} was trained on {self.isa} code, not {isa}")
 
     def run(self, inputs: Inputs, *names: str) -> list[np.ndarray]:
-        """The outputs with these names: `scores`, `centres` or `habits`."""
+        """The outputs with these names: `scores`, `centres`, `habits` or `hopes`."""
         outputs = self._session.run(names, {name: getattr(inputs, name) for name in self._fields})
         if not all(np.isfinite(output).all() for output in outputs):
             raise InputError(f"{self.path}: the model's output is not finite; train it again")
@@ -76,26 +85,37 @@ class Model:
 
         Without `project`, a timing model dispatches from its raw centres, skipping POPOCS.
         """
-        orders = input_orders(problems)
-        chosen = np.flatnonzero(problems.sizes > 1)
-        if self.reads_code:
-            plans = self._code_plans(problems, chosen, graphs)
-            for block, plan in zip(chosen.tolist(), plans, strict=True):
-                start, n = problems.block_start[block], len(plan)
-                orders[start : start + n] = likeliest_order(plan, precedes(problems, block)[:n, :n])
-        elif len(chosen):
-            described = describe(problems)
-            for width, rows in batches(problems.sizes[chosen], BATCH_JOBS):
-                blocks = chosen[rows]
-                inputs = timing_inputs(problems, described, blocks, width)
-                if project and self.sweeps:
-                    scores, habits = self.run(inputs, "scores", "habits")
-                    expected = expected_positions(scores, inputs, self.sweeps)
-                else:
-                    expected, habits = self.run(inputs, "centres", "habits")
-                walk = new_walk(problems, width)
-                dispatch(problems, described.jobs, blocks, expected, habits, walk, orders)
+        if not self.reads_code:
+            return self.advise(problems, paths_of(problems), problems.sizes > 1, project).orders[0]
+        orders, chosen = input_orders(problems), np.flatnonzero(problems.sizes > 1)
+        plans = self._code_plans(problems, chosen, graphs)
+        for block, plan in zip(chosen.tolist(), plans, strict=True):
+            start, n = problems.block_start[block], len(plan)
+            orders[start : start + n] = likeliest_order(plan, precedes(problems, block)[:n, :n])
         return orders
+
+    def advise(
+        self, problems: Problems, paths: Paths, blocks: Flags, project: bool = True, draws: int = 0
+    ) -> Advice:
+        """What a timing model makes of these blocks. The others keep their input order."""
+        described, walk = describe(problems, paths, blocks), new_walk(problems)
+        orders, hopes = np.tile(described.guides, (1 + draws, 1)), np.zeros(len(blocks))
+        projects = project and self.sweeps > 0
+        for width, chosen in tile_batches(problems, np.flatnonzero(blocks), BATCH_JOBS):
+            inputs, firsts = tile_inputs(problems, described, chosen, width)
+            found, habits, hope = self.run(
+                inputs, "scores" if projects else "centres", "habits", "hopes"
+            )
+            expected = expected_positions(found, inputs, self.sweeps) if projects else found
+            expected = (expected + tile_offsets(inputs, firsts)).ravel()
+            policy = Policy(chosen, firsts, expected, habits.reshape(len(expected), -1))
+            for seed, own in enumerate(orders):
+                dispatch(problems, described.jobs, policy, seed, walk, own)
+            present = np.arange(width) < inputs.lengths[:, None]
+            hopes[chosen] = np.add.reduceat(
+                np.exp(hope.clip(max=0)).ravel() * present.ravel(), firsts
+            )
+        return Advice(described.guides, orders, hopes)
 
     def matrix(
         self, problems: Problems, block: int, graphs: Sequence[Graph] | None = None
@@ -106,16 +126,23 @@ class Model:
             return matrix
         if self.reads_code:
             [plan] = self._code_plans(problems, np.array([block]), graphs)
-        else:
-            alone = take(problems, [block])
-            [plan] = self.plans(timing_inputs(alone, describe(alone), np.array([0]), len(matrix)))
-        matrix[: len(plan), : len(plan)] = plan
-        return matrix
+            matrix[: len(plan), : len(plan)] = plan
+            return matrix
+        alone = take(problems, [block])
+        described = describe(alone, paths_of(alone), alone.sizes > 0)
+        width = int(tile_widths(alone.sizes)[0])
+        inputs, _ = tile_inputs(alone, described, np.zeros(1, np.int64), width)
+        for tile, plan in enumerate(self.plans(inputs)):
+            run = slice(tile * width, tile * width + len(plan))
+            matrix[run, run] = plan
+        return matrix[:, described.jobs.rank]
 
     def _code_plans(
         self, problems: Problems, blocks: np.ndarray, graphs: Sequence[Graph] | None
     ) -> list[np.ndarray]:
         """As in training, the plans leave the closing branch out."""
+        from pocsnet.model.code_features import code_inputs  # the default model needs none of it
+
         if graphs is None:
             raise InputError(f"model {self.path.stem} reads machine code; these jobs have none")
         leads = [job[-1] if job else undecoded(b"") for graph in graphs for job in graph.jobs]

@@ -1,7 +1,8 @@
 """Features for scheduling: latencies, units, paths, and how two simple orders fare.
 
 None of them names an instruction, a register or a unit, so one model serves every instruction set
-and every CPU. A job of several operations is described by its first.
+and every CPU. A job of several operations is described by its first. The *guide* of a block is the
+faster of its input order and its list schedule, and the other of the two is its *rival*.
 """
 
 from typing import NamedTuple
@@ -9,245 +10,251 @@ from typing import NamedTuple
 import numpy as np
 
 from pocsnet.cpu import layout
-from pocsnet.cpu.layout import Ints, Operations
+from pocsnet.cpu.layout import Ints
+from pocsnet.cpu.pipes import wide
 from pocsnet.cpu.simulate import scratch_for
-from pocsnet.jit import numeric
-from pocsnet.model.dispatch import Jobs
-from pocsnet.model.inputs import Inputs
+from pocsnet.jit import fused, numeric
+from pocsnet.model.inputs import NEIGHBOURS
+from pocsnet.model.walks import Jobs
 from pocsnet.search.cost import total_cycles
 from pocsnet.search.listing import list_schedule
-from pocsnet.search.paths import job_paths, paths_of
-from pocsnet.search.problems import Problems, input_orders, jobs_of, spans
+from pocsnet.search.paths import Paths, job_paths
+from pocsnet.search.problems import Flags, Problems, input_orders
 
-NUMBERS = 56
-WINDOW_NUMBERS = 4  # the last ones, which need the closure
 TRACED_PASSES = 3  # enough to see a loop's carried values arrive
-FAR = 32  # cycles
+FAR = 63  # facts are clipped to this, so that a long block looks like those seen in training
+
+# Described.facts, which are whole numbers. From each of these columns on:
+OWN = 0  # the operation's timing
+VALUES = 9  # the longest delay of its inputs and of its results, plain and carried; their counts
+EDGES = 15  # how many jobs come before and after it, and how near the nearest are in the guide
+UNIT = 19  # the use of its scarcest unit
+PATHS = 23  # its slack, by several measures
+PLACE = 28  # where it stands
+BLOCK = 33  # the block as a whole
+TRACES = 42  # for the guide and then the rival, TRACE_FACTS about its stalls
+TRACE_FACTS = 6
+FACTS = 54
+
+# Described.neighbours. From each of these columns on:
+PRODUCERS, CONSUMERS = 0, 2  # the two most pressing
+NEAREST = 4  # the jobs that must come before and after it
+BESIDE = 6  # those before and after it in the guide, and in the rival
 
 
 class Described(NamedTuple):
-    """One row for each job of a batch of problems."""
+    """One row for each job of a batch of problems. Only those of the chosen blocks are filled."""
 
     jobs: Jobs
-    anchors: Ints  # its position in the list schedule
-    numbers: np.ndarray
-    neighbours: Ints  # counted from the block's first job
+    guides: Ints  # a batch of orders
+    facts: Ints
+    neighbours: Ints  # by their ranks
 
 
-class _Values(NamedTuple):
-    """The values that pass from job to job."""
+class _Traces(NamedTuple):
+    """The input orders and the list schedules, in that order along the first axis."""
 
-    producer: Ints
-    consumer: Ints
-    delay: Ints
-    carried: np.ndarray
-
-
-class _Batch:
-    """Conversions between blocks, jobs and operations."""
-
-    def __init__(self, problems: Problems) -> None:
-        self.problems = problems
-        self.index = input_orders(problems)
-        self.job: np.ndarray = np.arange(len(self.index))
-        self.block = np.repeat(np.arange(len(problems.is_loop)), problems.sizes)
-        self.first = problems.block_start[self.block]
-        self.size = problems.sizes[self.block]
-        self.operations = np.diff(problems.job_start)
-        self.op = np.where(self.operations, problems.job_start[:-1], -1)
-
-    def of_first_operation(self, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])[self.op]
-
-    def largest(self, owners: np.ndarray, values: np.ndarray, least: int = 0) -> np.ndarray:
-        """For each job, the largest of the values that it owns."""
-        found = np.full(len(self.job), least, np.int64)
-        np.maximum.at(found, owners, values.astype(np.int64))
-        return found
-
-    def block_largest(self, values: np.ndarray, least: int = 0) -> np.ndarray:
-        return self.largest(self.first, values, least)[self.first]
-
-    def strongest(self, owners: Ints, others: Ints, keys: np.ndarray, count: int) -> list[Ints]:
-        """For each job, the `count` others with the largest keys; itself where it has too few."""
-        ranked, found = np.maximum(keys, 0).astype(np.int64) << 32 | others, []
-        for _ in range(count):
-            best = self.largest(owners, ranked, -1)
-            found.append(np.where(best < 0, self.job, best & 0xFFFFFFFF))
-            ranked = np.where(others == found[-1][owners], -1, ranked)
-        return found
-
-    def beside(self, orders: Ints, positions: Ints, shift: int) -> Ints:
-        """The job `shift` places after each job, or the job itself past the block's end."""
-        places = positions + shift
-        inside = (places >= 0) & (places < self.size)
-        return orders[self.first + np.where(inside, places, positions)] + self.first
-
-    def values(self) -> _Values:
-        table, inputs = self.problems.ops.table, self.problems.ops.inputs
-        starts, stops = table[:, layout.INPUT_START], table[:, layout.INPUT_STOP]
-        owner, rows = np.repeat(self.job, self.operations), inputs[spans(starts, stops)]
-        producer, consumer = owner[rows[:, layout.PRODUCER]], np.repeat(owner, stops - starts)
-        return _Values(producer, consumer, rows[:, layout.DELAY], producer >= consumer)
+    orders: Ints
+    totals: np.ndarray  # of one pass
+    issued: Ints  # [order, operation]
+    entered: Ints  # the same for dispatch, which on an in-order core is issue
 
 
-def _log(values: np.ndarray) -> np.ndarray:
-    """A logarithm that keeps the sign, so that one cycle counts and a thousand do not swamp."""
-    values = values.astype(np.float32)
-    return np.copysign(np.log1p(np.abs(values)), values)
+class _Work(NamedTuple):
+    head: Ints  # [job]
+    owner: Ints  # [operation]: its job
+    positions: Ints  # [guide or rival, job]
+    cycles: Ints  # [guide or rival, issue or dispatch, job]
+    keys: Ints  # [job, neighbour]: how pressing each producer and consumer is
+    units: Ints  # [job]: its scarcest unit
+    loads: np.ndarray  # [resource]
 
 
-def _scarcest_unit(ops: Operations, rows: Ints) -> tuple[Ints, np.ndarray]:
-    """The unit that limits each job's throughput, and the cycles per job that it allows."""
-    units = rows[:, layout.USES + layout.RESOURCE :: 3]
-    pipes = np.append(ops.resources[:, layout.PIPES], 1).astype(np.float32)
-    shares = rows[:, layout.USES + layout.CYCLES :: 3].astype(np.float32) / pipes[units]
-    scarcest = np.arange(len(rows)), shares.argmax(1)
-    return units[scarcest], shares[scarcest]
-
-
-def _trace(
-    batch: _Batch, values: _Values, orders: Ints, positions: Ints
-) -> tuple[Ints, np.ndarray, list[np.ndarray]]:
-    """Run `orders`. Return each job's issue cycle, its block's span, and features of its stalls."""
-    problems = batch.problems
-    scratch, passes = scratch_for(problems.ops), np.minimum(problems.passes, TRACED_PASSES)
-    totals = (total_cycles(problems, orders, passes, scratch) // passes)[batch.block]
-    issue = batch.of_first_operation(scratch.issued)
-    issue = issue + batch.block_largest(-issue, layout.NEVER)
-    slack = issue[values.consumer] - issue[values.producer] - values.delay
-    slack = np.where(values.carried, slack + totals[values.consumer], slack)
-    features = [
-        _log(issue - issue[batch.beside(orders, positions, -1)]),
-        _log(issue[batch.beside(orders, positions, 1)] - issue),
-        _log(batch.largest(values.consumer, -slack, -FAR)),
-        _log(batch.largest(values.producer, -slack, -FAR)),
-        _log(totals - issue) / 2,
-        issue / (totals + 1),
+def describe(problems: Problems, paths: Paths, blocks: Flags) -> Described:
+    orders = np.stack([input_orders(problems), list_schedule(problems, paths, blocks)])
+    passes = np.minimum(problems.passes, TRACED_PASSES)
+    scratches = [scratch_for(problems.ops) for _ in orders]
+    totals = [
+        total_cycles(problems, own, passes * blocks, scratch) // passes
+        for own, scratch in zip(orders, scratches, strict=True)
     ]
-    return issue, totals + 1, features
+    issued = np.stack([scratch.issued for scratch in scratches])
+    entered = issued if problems.in_order else np.stack([one.earlier_issued for one in scratches])
 
-
-def _own_features(batch: _Batch, rows: Ints, values: _Values) -> list[np.ndarray]:
-    traits, latency = rows[:, layout.TRAITS], rows[:, layout.LATENCY]
-    flags = (layout.BEGINS_GROUP, layout.ENDS_GROUP, layout.WRITES_OUT_OF_ORDER)
-    delays = (values.delay + 1) * ~values.carried, (values.delay + 1) * values.carried
-    return [
-        _log(latency),
-        np.minimum(latency, 6) / 2,
-        _log(latency - rows[:, layout.FIRST_WRITE]),
-        np.minimum(rows[:, layout.MICRO_OPS] / batch.problems.ops.core[layout.ISSUE_WIDTH], 4),
-        *(traits & flag != 0 for flag in (*flags, layout.LOADS, layout.STORES)),
-        *(_log(batch.largest(end, delay)) for end in values[:2] for delay in delays),
-        *(_log(np.bincount(end, minlength=len(rows))) for end in values[:2]),
-        _log(np.diff(batch.problems.pred_start)),
-        _log(np.diff(batch.problems.succ_start)),
-    ]
-
-
-def _graph_neighbours(batch: _Batch, values: _Values, head: Ints, tail: Ints) -> list[Ints]:
-    """The two most pressing producers and consumers, and the same for one edge either way."""
-    producer, consumer, delay, _ = values
-    before = batch.problems.preds
-    after = np.repeat(batch.job, np.diff(batch.problems.pred_start))
-    return [
-        *batch.strongest(consumer, producer, (head[producer] + delay) * ~values.carried, 2),
-        *batch.strongest(producer, consumer, (tail[consumer] + delay) * ~values.carried, 2),
-        *batch.strongest(after, before, before, 1),
-        *batch.strongest(before, after, len(head) - after, 1),
-    ]
-
-
-def describe(problems: Problems) -> Described:
-    batch, paths, ops = _Batch(problems), paths_of(problems), problems.ops
-    values, rows = batch.values(), batch.of_first_operation(ops.table)
+    count, operations = orders.shape[1], np.diff(problems.job_start)
     head, tail = job_paths(problems, paths)
-    critical = batch.block_largest(head + tail, 1)
-    unit, share = _scarcest_unit(ops, rows)
-    rivals = batch.block * (len(ops.resources) + 1) + unit
-    slots = np.bincount(batch.block, rows[:, layout.MICRO_OPS])[batch.block]
+    first = np.where(operations, problems.job_start[:-1], -1).astype(np.int32)
+    shapes = count, count, (count, FACTS), (count, NEIGHBOURS)
+    rank, urgency, facts, neighbours = (np.zeros(shape, np.int32) for shape in shapes)
+    described = Described(Jobs(first, rank, tail, urgency), orders[0].copy(), facts, neighbours)
+    owner = np.repeat(np.arange(count, dtype=np.int32), operations)
+    shapes = (2, count), (2, 2, count), (count, NEAREST), count
+    positions, cycles, keys, units = (np.zeros(shape, np.int32) for shape in shapes)
+    loads = np.empty(len(problems.ops.resources) + 1, np.int64)
+    work = _Work(head, owner, positions, cycles, keys, units, loads)
+    _describe(problems, blocks, _Traces(orders, np.stack(totals), issued, entered), work, described)
+    return described
 
-    listed, anchors = list_schedule(problems, paths), np.empty_like(batch.index)
-    anchors[listed + batch.first] = batch.index
-    list_issue, list_total, list_features = _trace(batch, values, listed, anchors)
-    input_issue, input_total, input_features = _trace(batch, values, batch.index, batch.index)
-    beside = [batch.beside(listed, anchors, shift) for shift in (-1, 1)]
-    beside += [batch.beside(batch.index, batch.index, shift) for shift in (-1, 1)]
-    columns = [
-        *_own_features(batch, rows, values),
-        *list_features,
-        *input_features,
-        _log(2 * share),
-        np.bincount(rivals, share)[rivals] / list_total,
-        *(unit == unit[other] for other in beside[:2]),
-        _log(head) / 2,
-        _log(tail) / 2,
-        _log(critical - head - tail) / 2,
-        _log(list_total - list_issue - tail) / 2,
-        _log(list_issue - head) / 2,
-        _log(anchors) / 2,
-        _log(batch.size - 1 - anchors) / 2,
-        _log(batch.index - anchors),
-        _log(input_issue - list_issue),
-        _log(input_total - list_total),
-        tail / critical,
-        critical / list_total,
-        slots / ops.core[layout.ISSUE_WIDTH] / list_total,
-        _log(batch.size) / 2,
-        problems.is_loop[batch.block],
-        np.full(len(rows), problems.in_order),
-        np.full(len(rows), min(ops.core[layout.ISSUE_WIDTH], 6) / 2),
-        batch.operations > 1,
-        _log(rows[:, layout.RELEASE] - list_issue) * (rows[:, layout.RELEASE] > 0),
-    ]
-    neighbours = np.array(_graph_neighbours(batch, values, head, tail) + beside) - batch.first
-    in_sequence = rows[:, layout.TRAITS] & layout.WRITES_OUT_OF_ORDER == 0
-    facts = (batch.op, tail, rows[:, layout.LATENCY] * in_sequence)
-    jobs = Jobs(*(np.ascontiguousarray(fact, np.int32) for fact in facts))
-    return Described(jobs, anchors, np.array(columns, np.float32).T, neighbours.T)
+
+@fused
+def _follow(traces: _Traces, own: int, side: int, span: range, work: _Work, out: Described) -> None:
+    """Note where and when each job runs in order `own`, and its gaps to the jobs beside it."""
+    order, issue, entry = traces.orders[own], work.cycles[side, 0], work.cycles[side, 1]
+    start, column, origin = span.start, TRACES + side * TRACE_FACTS, wide(1 << 30)
+    for job in span:
+        if out.jobs.op[job] >= 0:
+            origin = min(origin, traces.entered[own, out.jobs.op[job]])
+    for place in span:
+        job, before = start + order[place], start + order[max(place - 1, start)]
+        op = out.jobs.op[job]
+        issue[job] = traces.issued[own, op] - origin if op >= 0 else issue[before]
+        entry[job] = traces.entered[own, op] - origin if op >= 0 else entry[before]
+        work.positions[side, job] = place - start
+        out.neighbours[job, BESIDE + 2 * side] = before
+        out.neighbours[job, BESIDE + 2 * side + 1] = job
+        out.neighbours[before, BESIDE + 2 * side + 1] = job
+        out.facts[job, column] = out.facts[before, column + 1] = entry[job] - entry[before]
+        out.facts[job, column + 2] = out.facts[job, column + 3] = FAR
+        out.facts[job, column + 4] = issue[job] - entry[job]
+
+
+@fused
+def _meet(job: int, column: int, other: int, key: int, work: _Work, out: Described) -> None:
+    """Keep `other` if it is among the two with the largest keys."""
+    keys, found = work.keys[job], out.neighbours[job]
+    if found[column] == other:
+        keys[column] = max(keys[column], key)
+    elif key > keys[column]:
+        keys[column + 1], found[column + 1] = keys[column], found[column]
+        keys[column], found[column] = key, other
+    elif key > keys[column + 1]:
+        keys[column + 1], found[column + 1] = key, other
+
+
+@fused
+def _note_value(
+    producer: int, consumer: int, delay: int, totals: tuple[int, int], work: _Work, out: Described
+) -> None:
+    carried, giver, taker = producer >= consumer, out.facts[producer], out.facts[consumer]
+    taker[VALUES + carried] = max(taker[VALUES + carried], delay + 1)
+    giver[VALUES + 2 + carried] = max(giver[VALUES + 2 + carried], delay + 1)
+    taker[VALUES + 4] += 1
+    giver[VALUES + 5] += 1
+    for side in range(2):
+        issue, column = work.cycles[side, 0], TRACES + side * TRACE_FACTS + 2
+        slack = issue[consumer] - issue[producer] - delay + carried * totals[side]
+        taker[column], giver[column + 1] = min(taker[column], slack), min(giver[column + 1], slack)
+    arrival, rest = work.head[producer] + delay, out.jobs.tail[consumer] + delay
+    _meet(consumer, wide(PRODUCERS), producer, 1 + arrival * (not carried), work, out)
+    _meet(producer, wide(CONSUMERS), consumer, 1 + rest * (not carried), work, out)
+
+
+@fused
+def _note_operation(problems: Problems, job: int, work: _Work, out: Described) -> None:
+    ops, facts = problems.ops, out.facts[job]
+    row = ops.table[out.jobs.op[job]]
+    facts[OWN], facts[OWN + 1] = row[layout.LATENCY], max(row[layout.LATENCY] - 2, 0)
+    facts[OWN + 2] = row[layout.LATENCY] - row[layout.FIRST_WRITE]
+    facts[OWN + 3] = 4 * row[layout.MICRO_OPS] // ops.core[layout.ISSUE_WIDTH]
+    for bit in range(5):  # the traits up to STORES
+        facts[OWN + 4 + bit] = 2 * (row[layout.TRAITS] >> bit & 1)
+    for use in range(row[layout.USE_COUNT]):
+        unit = row[layout.USES + 3 * use + layout.RESOURCE]
+        held = min(row[layout.USES + 3 * use + layout.CYCLES], FAR)
+        share = 12 * held // ops.resources[unit, layout.PIPES]
+        if share > facts[UNIT]:
+            facts[UNIT], work.units[job] = share, unit + 1
+    work.loads[work.units[job]] += facts[UNIT]
+
+
+@fused
+def _note_edges(problems: Problems, span: range, job: int, out: Described) -> None:
+    """The jobs after this one must have been noted."""
+    jobs, facts, nearest = out.jobs, out.facts[job], out.neighbours[job]
+    op, before, after = jobs.op[job], wide(-1), span.stop - span.start
+    slots = problems.ops.table[op, layout.MICRO_OPS] if op >= 0 else 0
+    urgency = jobs.tail[job] * wide(problems.ops.core[layout.ISSUE_WIDTH])
+    for other in problems.preds[problems.pred_start[job] : problems.pred_start[job + 1]]:
+        facts[EDGES] += 1
+        if jobs.rank[other] > before:
+            before, nearest[NEAREST] = wide(jobs.rank[other]), other
+    for other in problems.succs[problems.succ_start[job] : problems.succ_start[job + 1]]:
+        facts[EDGES + 1] += 1
+        urgency = max(urgency, jobs.urgency[other] + slots)
+        if jobs.rank[other] < after:
+            after, nearest[NEAREST + 1] = wide(jobs.rank[other]), other
+    facts[EDGES + 2], facts[EDGES + 3] = jobs.rank[job] - before - 1, after - jobs.rank[job] - 1
+    jobs.urgency[job] = min(urgency, layout.MOST_CYCLES)
+
+
+@fused
+def _note_block(
+    problems: Problems, span: range, totals: tuple[int, int], work: _Work, out: Described
+) -> None:
+    """The facts that need all of the block's jobs."""
+    jobs, size, width = out.jobs, span.stop - span.start, problems.ops.core[layout.ISSUE_WIDTH]
+    critical = slots = later = wide(0)
+    for job in span:
+        critical = max(critical, work.head[job] + jobs.tail[job])
+        slots += out.facts[job, OWN + 3]
+    total = totals[0] + 1
+    for place in range(span.stop - 1, span.start - 1, -1):
+        job, rank = span.start + out.guides[place], place - span.start
+        facts, issue, tail = out.facts[job], work.cycles[0, 0, job], jobs.tail[job]
+        later = max(later, jobs.urgency[job])
+        facts[UNIT + 1] = 16 - 4 * work.loads[work.units[job]] // (3 * total)
+        for side in range(2):
+            beside = out.neighbours[job, BESIDE + side]
+            facts[UNIT + 2 + side] = 2 * (work.units[job] == work.units[beside])
+            slack = totals[side] - work.cycles[side, 0, job] - tail
+            facts[TRACES + side * TRACE_FACTS + 5] = slack
+        facts[PATHS], facts[PATHS + 1] = tail, issue - work.head[job]
+        facts[PATHS + 2] = critical - work.head[job] - tail
+        facts[PATHS + 3] = later - jobs.urgency[job]
+        facts[PATHS + 4] = total - work.cycles[0, 1, job] - jobs.urgency[job] // width
+        facts[PLACE], facts[PLACE + 1] = min(rank, 32), min(size - 1 - rank, 32)
+        facts[PLACE + 2] = work.positions[1, job] - rank
+        facts[PLACE + 3] = work.cycles[1, 0, job] - issue
+        facts[PLACE + 4] = problems.job_start[job + 1] - problems.job_start[job] - 1
+        facts[BLOCK], facts[BLOCK + 1] = size // 2, 64 * (totals[1] - totals[0]) // total
+        facts[BLOCK + 2] = 32 * (total - critical) // total
+        facts[BLOCK + 3] = 32 * (total - slots // 4) // total
+        facts[BLOCK + 4] = totals[0] - max(critical, slots // 4)
+        facts[BLOCK + 5] = min(width, 8) - 1
+        facts[BLOCK + 6] = 4 * (problems.ops.core[layout.WINDOW] > 0)
 
 
 @numeric
-def _close(
-    starts: Ints, succ_start: Ints, succs: Ints, lengths: Ints, closure: np.ndarray, counts: Ints
+def _describe(
+    problems: Problems, blocks: Flags, traces: _Traces, work: _Work, out: Described
 ) -> None:
-    """Fill each block's closure, and count each job's ancestors and descendants."""
-    for row in range(len(starts)):
-        start, length = starts[row], lengths[row]
-        for job in range(length - 1, -1, -1):
-            for edge in range(succ_start[start + job], succ_start[start + job + 1]):
-                successor = succs[edge] - start
-                closure[row, job, successor] = 1
-                for other in range(length):
-                    closure[row, job, other] |= closure[row, successor, other]
-            descendants = 0
-            for other in range(length):
-                counts[0, row, other] += closure[row, job, other]
-                descendants += closure[row, job, other]
-            counts[1, row, job] = descendants
-
-
-def timing_inputs(
-    problems: Problems, described: Described, blocks: np.ndarray, width: int
-) -> Inputs:
-    """Pad these blocks to `width` jobs."""
-    count, lengths = len(blocks), problems.sizes[blocks]
-    jobs, present = jobs_of(problems, blocks), np.arange(width) < lengths[:, None]
-    closure, counts = (
-        np.zeros((count, width, width), np.uint8),
-        np.zeros((2, count, width), np.int32),
-    )
-    starts = problems.block_start[blocks]
-    _close(starts, problems.succ_start, problems.succs, lengths, closure, counts)
-
-    anchors = np.zeros((count, width), np.float32)
-    numbers = np.zeros((count, width, NUMBERS), np.float32)
-    neighbours = np.zeros((count, width, described.neighbours.shape[1]), np.int32)
-    anchors[present], neighbours[present] = described.anchors[jobs], described.neighbours[jobs]
-    numbers[present, :-WINDOW_NUMBERS] = described.numbers[jobs]
-    room = anchors - counts[0], lengths[:, None] - 1 - counts[1] - anchors
-    for column, values in enumerate((*counts, *room), NUMBERS - WINDOW_NUMBERS):
-        numbers[..., column] = _log(values) / 2 * present
-    tokens = np.zeros((count, width, 0), np.int32)
-    relations = np.zeros((count, width, width, 0), np.uint8)
-    return Inputs(lengths, closure.view(bool), anchors, numbers, neighbours, tokens, relations)
+    table, inputs = problems.ops.table, problems.ops.inputs
+    for block in range(len(blocks)):
+        if not blocks[block]:
+            continue
+        start, stop = wide(problems.block_start[block]), wide(problems.block_start[block + 1])
+        span, guide = range(start, stop), wide(traces.totals[1, block] < traces.totals[0, block])
+        totals = traces.totals[guide, block], traces.totals[1 - guide, block]
+        for side in range(2):
+            _follow(traces, guide ^ side, side, span, work, out)
+        for unit in range(len(work.loads)):
+            work.loads[unit] = 0
+        for job in span:
+            out.guides[job], out.jobs.rank[job] = traces.orders[guide, job], work.positions[0, job]
+            out.facts[job, BLOCK + 7] = 4 * problems.is_loop[block]
+            out.facts[job, BLOCK + 8] = 2 * guide
+            for column in range(BESIDE):
+                out.neighbours[job, column] = job
+            if out.jobs.op[job] >= 0:
+                _note_operation(problems, job, work, out)
+        for op in range(problems.job_start[start], problems.job_start[stop]):
+            for value in range(table[op, layout.INPUT_START], table[op, layout.INPUT_STOP]):
+                producer, delay = inputs[value, layout.PRODUCER], wide(inputs[value, layout.DELAY])
+                ends = wide(work.owner[producer]), wide(work.owner[op])
+                _note_value(ends[0], ends[1], delay, totals, work, out)
+        for job in range(stop - 1, start - 1, -1):
+            _note_edges(problems, span, job, out)
+        _note_block(problems, span, totals, work, out)
+        for job in span:
+            for column in range(NEIGHBOURS):
+                out.neighbours[job, column] = out.jobs.rank[out.neighbours[job, column]]

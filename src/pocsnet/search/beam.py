@@ -65,26 +65,37 @@ class _Work(NamedTuple):
     heap: Longs
     buckets: Ints
     history: Ints
+    widths: Ints  # [block]
 
 
 def beam_search(
-    problems: Problems, tail: Ints, orders: Ints, limits: Longs, beam: Beam, seed: int
+    problems: Problems,
+    tail: Ints,
+    orders: Ints,
+    limits: Longs,
+    beam: Beam,
+    seed: int,
+    shares: np.ndarray | float = 1.0,
 ) -> tuple[Ints, Flags]:
     """Search each block with a positive limit for orders whose total cycles are below it.
 
     `tail` is that of `paths.job_paths`. Returns `beam.finalists` batches of orders, with the guide
     where there were too few, and for each block whether the search was exhaustive. A loop is
     searched from the steady state of its guide, so only the simulator can tell the best finalist.
+    `shares` scales the width for each block.
     """
     seed &= 0xFFFFFFFF
     longest = int(problems.sizes[limits > 0].max(initial=1))
     room = MOST_ENTRIES // max(longest, int(problems.ops.core[layout.STATE_SIZE]))
-    width = max(1, min(beam.width, room, 1 << _PARENT_BITS - 1))
+    widths = np.full(len(limits), beam.width * shares + 0.5).astype(np.int32)
+    widths = widths.clip(1, max(1, min(room, 1 << _PARENT_BITS - 1)))
+    width = int(widths.max(initial=1))
     work = _Work(
         np.empty((longest, 8), np.int64),
         np.empty(width * min(beam.branching, HORIZON) + 2, np.int64),
         np.full(4 << width.bit_length(), -1, np.int32),
         np.empty((longest, width), np.int32),
+        widths,
     )
     finals = np.tile(orders, (beam.finalists, 1))
     complete = np.zeros(len(limits), np.bool_)
@@ -314,7 +325,7 @@ def _walk_levels(
             count, tried_all = _propose(ops, states, work, beam, state, limit, count)
             exhaustive &= tried_all
         first = stop = beam.width - first
-        while count and stop < first + beam.width:
+        while count and stop < first + work.widths[block]:
             count -= 1
             move = _pop(work.heap, count) & (1 << _MOVE_BITS) - 1
             parent = move >> _OFFSET_BITS

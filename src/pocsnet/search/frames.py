@@ -5,47 +5,58 @@ in the slots that its predecessor left, waits for that block's results, and make
 for its own. A *frame* is a block with one more job at each end, made of those neighbours' code.
 """
 
-from collections.abc import Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pocsnet.asm.graph import Graph
-from pocsnet.asm.isa.instruction import Instruction
 from pocsnet.cpu.description import Cpu
 from pocsnet.cpu.layout import Ints, Operations
-from pocsnet.cpu.operations import time_blocks
-from pocsnet.search.problems import Problems, assemble, input_orders, spans, starts_of
-
-Code = tuple[Instruction, ...]
+from pocsnet.cpu.operations import encode, link
+from pocsnet.search.problems import Flags, Problems, assemble, input_orders, spans, starts_of
 
 REACH = 8  # instructions of the neighbours on each side
-ROUTES = (0, -1)  # through a block: by its first predecessor and successor, and by its last
+NONE = -1
 
 
-def frames_of(
-    graphs: Sequence[Graph], orders: Ints, blocks: NDArray, alone: Problems, cpu: Cpu
-) -> list[Problems]:
-    """For each route, the frames of `blocks`: `alone` is their batch. `orders` covers all."""
-    code = _ordered_code(graphs, orders)
-    reversed_code = [instructions[::-1] for instructions in code]
-    successors = [
-        [number + offset for offset in graph.successors if 0 <= number + offset < len(graphs)]
-        for number, graph in enumerate(graphs)
-    ]
-    predecessors: list[list[int]] = [[] for _ in graphs]
-    for number, following in enumerate(successors):
-        for successor in following:
-            predecessors[successor].append(number)
-    bodies = {block: tuple(chain.from_iterable(graphs[block].jobs)) for block in blocks.tolist()}
-    frames = []
-    for route in ROUTES:
-        heads = [_walk(reversed_code, predecessors, block, route)[::-1] for block in bodies]
-        tails = [_walk(code, successors, block, route) for block in bodies]
-        whole = [a + b + c for a, b, c in zip(heads, bodies.values(), tails, strict=True)]
-        frames.append(_frame(alone, time_blocks(cpu, whole).operations, heads, tails))
-    return frames
+class Route(NamedTuple):
+    """One way through each block: by its first predecessor and successor, or by its last."""
+
+    frames: Problems
+    is_new: Flags  # whether each frame differs from that of the route before
+
+
+def routes_of(
+    graphs: Sequence[Graph],
+    problems: Problems,
+    orders: Ints,
+    blocks: NDArray,
+    alone: Problems,
+    cpu: Cpu,
+) -> Iterator[Route]:
+    """The frames of `blocks`, whose batch is `alone`. `problems` and `orders` cover all graphs."""
+    table, registers = encode(cpu, chain.from_iterable(job for one in graphs for job in one.jobs))
+    jobs = orders + np.repeat(problems.block_start[:-1], problems.sizes)
+    code = spans(problems.job_start[jobs], problems.job_start[jobs + 1])
+    edges = problems.job_start[problems.block_start]
+    lengths, earlier = np.diff(edges), None
+    for predecessor, successor in _links(graphs):
+        heads = _walk(predecessor, blocks, edges[1:] - 1, -1, lengths)[:, ::-1]
+        tails = _walk(successor, blocks, edges[:-1], 1, lengths)
+        before, after = (heads != NONE).sum(1), (tails != NONE).sum(1)
+        starts = starts_of(before + lengths[blocks] + after)
+        first, stop = starts[:-1] + before, starts[1:] - after
+        chosen = np.empty(starts[-1], np.int32)
+        chosen[spans(starts[:-1], first)] = code[heads[heads != NONE]]
+        chosen[spans(first, stop)] = spans(edges[blocks], edges[blocks + 1])
+        chosen[spans(stop, starts[1:])] = code[tails[tails != NONE]]
+        ops = link(cpu, table.take(chosen, 0), registers.take(chosen, 0), starts, alone.is_loop)
+        met = np.hstack([heads, tails])
+        yield Route(_frames(alone, ops, before, after), (met != earlier).any(1))
+        earlier = met
 
 
 def inner_jobs(frames: Problems) -> Ints:
@@ -60,32 +71,51 @@ def framed(frames: Problems, orders: Ints) -> Ints:
     return wider
 
 
-def _ordered_code(graphs: Sequence[Graph], orders: Ints) -> list[Code]:
-    flat, starts = orders.tolist(), starts_of([len(graph.jobs) for graph in graphs]).tolist()
-    return [
-        tuple(chain.from_iterable(map(graph.jobs.__getitem__, flat[start:stop])))
-        for graph, (start, stop) in zip(graphs, pairwise(starts), strict=True)
-    ]
+def _links(graphs: Sequence[Graph]) -> Ints:
+    """[route, predecessor or successor, block]; NONE where there is none in the batch."""
+    counts = [len(graph.successors) for graph in graphs]
+    sources = np.repeat(np.arange(len(graphs)), counts)
+    targets = sources + np.fromiter(chain.from_iterable(one.successors for one in graphs), int)
+    inside = (targets >= 0) & (targets < len(graphs))
+    links = np.full((2, 2, len(graphs)), NONE, np.int32)
+    for route, step in zip(links, (1, -1), strict=True):
+        ends = targets[inside][::step], sources[inside][::step]
+        for found, own, other in zip(route, ends, ends[::-1], strict=True):
+            owners, firsts = np.unique(own, return_index=True)
+            found[owners] = other[firsts]
+    return links
 
 
-def _walk(code: list[Code], links: list[list[int]], block: int, route: int) -> Code:
-    met: Code = ()
+def _walk(links: Ints, blocks: NDArray, entries: Ints, direction: int, lengths: Ints) -> NDArray:
+    """[block, REACH]: the places of the instructions met by following `links`, then NONE.
+
+    A block is entered at its place in `entries`, and run through in `direction`.
+    """
+    met, rows = np.full((len(blocks), REACH), NONE), np.arange(len(blocks))
+    count, steps = np.zeros(len(blocks), np.int32), np.arange(REACH)
     for _ in range(REACH):
-        if len(met) >= REACH or not links[block]:
-            break
-        block = links[block][route]
-        met += code[block][:REACH]
-    return met[:REACH]
+        going = (count < REACH) & (links[blocks] != NONE)
+        rows, count, blocks = rows[going], count[going], links[blocks[going]]
+        into = steps - count[:, None]
+        met[rows] = np.where(
+            (into >= 0) & (into < lengths[blocks, None]),
+            entries[blocks, None] + direction * into,
+            met[rows],
+        )
+        count = count + lengths[blocks]
+    return met
 
 
-def _frame(alone: Problems, ops: Operations, heads: list[Code], tails: list[Code]) -> Problems:
+def _frames(alone: Problems, ops: Operations, heads: NDArray, tails: NDArray) -> Problems:
     block_start = starts_of(alone.sizes + 2)
     first, last = block_start[:-1], block_start[1:] - 1
     inner = spans(first + 1, last)
     sizes = np.empty(block_start[-1], np.int32)
     sizes[inner] = np.diff(alone.job_start)
-    sizes[first], sizes[last] = list(map(len, heads)), list(map(len, tails))
-    before = [inner[alone.preds], np.repeat(first, alone.sizes), inner]
-    after = [np.repeat(inner, np.diff(alone.pred_start)), inner, np.repeat(last, alone.sizes)]
+    sizes[first], sizes[last] = heads, tails
+    sources, sinks = np.diff(alone.pred_start) == 0, np.diff(alone.succ_start) == 0
+    before = [inner[alone.preds], np.repeat(first, alone.sizes)[sources], inner[sinks]]
+    after = [np.repeat(inner, np.diff(alone.pred_start)), inner[sources]]
+    after.append(np.repeat(last, alone.sizes)[sinks])
     edges = np.concatenate(before), np.concatenate(after)
     return assemble(ops, alone.is_loop, block_start, starts_of(sizes), *edges)

@@ -3,11 +3,16 @@
 from itertools import cycle
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pocsnet.cpu.layout import UNIT_COUNT, Ints
 from pocsnet.search.beam import Beam, beam_search
 from pocsnet.search.climbing import run_climb
 from pocsnet.search.problems import Flags, Problems
 from pocsnet.search.standing import Standing
+
+Shares = NDArray[np.float64]
 
 
 class Budget(NamedTuple):
@@ -17,9 +22,9 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    1: Budget((16, 32, 48), 0, 450),
-    2: Budget((16, 32, 64, 128, 128, 256), 1500, 1500),
-    3: Budget((16, 32, 64, 128, 256, 256, 512, 512, 1024, 1024), 8000, 8000),
+    1: Budget((16, 32, 48), 0, 200),
+    2: Budget((16, 32, 64, 128, 128, 256), 1500, 900),
+    3: Budget((16, 32, 64, 128, 256, 256, 512, 512, 1024, 1024), 8000, 4000),
 }
 
 # Successive searches weigh states differently, so each finds what the last one overlooked.
@@ -38,25 +43,29 @@ def improve(problems: Problems, orders: Ints, effort: int = 1, seed: int = 0) ->
     return standing.orders
 
 
-def search(standing: Standing, effort: int, seed: int) -> None:
+def search(standing: Standing, effort: int, seed: int, shares: Shares | None = None) -> None:
     """Improve the orders, and raise the bounds of those that prove optimal."""
     if effort:
-        spend(standing, BUDGETS[effort], seed)
+        spend(standing, BUDGETS[effort], seed, shares)
 
 
-def spend(standing: Standing, budget: Budget, seed: int) -> None:
+def spend(standing: Standing, budget: Budget, seed: int, shares: Shares | None = None) -> None:
+    """`shares` says for each block how many times the usual budget it gets."""
     problems = standing.problems
+    shares = np.ones(len(problems.is_loop)) if shares is None else shares
     if not problems.in_order:
-        run_climb(standing, standing.open & ~problems.is_loop, budget.trials, seed)
-        run_climb(standing, standing.open & problems.is_loop, budget.trials // 2, seed)
+        trials = budget.trials * shares / (1 + problems.is_loop)
+        run_climb(standing, standing.open, trials.astype(np.int64), seed)
         return
     for number, (width, style) in enumerate(zip(budget.widths, cycle(STYLES))):
         beam = style._replace(width=width, finalists=4)
-        run_beam(standing, standing.open, beam, seed * 64 + number)
+        run_beam(standing, standing.open, beam, seed * 64 + number, shares)
     run_climb(standing, standing.open & problems.is_loop, budget.loop_trials, seed)
 
 
-def run_beam(standing: Standing, blocks: Flags, beam: Beam, seed: int) -> None:
+def run_beam(
+    standing: Standing, blocks: Flags, beam: Beam, seed: int, shares: Shares | float = 1.0
+) -> None:
     """One beam search of these blocks, around their best orders."""
     if not blocks.any():
         return
@@ -64,7 +73,9 @@ def run_beam(standing: Standing, blocks: Flags, beam: Beam, seed: int) -> None:
     limits = (standing.totals + (problems.sizes > SHORT)) * blocks
     has_groups = len(problems.ops.resources) > problems.ops.core[UNIT_COUNT]
     beam = beam._replace(strict=int(beam.strict and has_groups))
-    finals, complete = beam_search(problems, standing.tail, standing.orders, limits, beam, seed)
+    finals, complete = beam_search(
+        problems, standing.tail, standing.orders, limits, beam, seed, shares
+    )
     for orders in finals[::-1]:
         standing.offer(orders)
     if beam.strict or not has_groups:

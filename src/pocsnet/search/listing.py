@@ -8,7 +8,7 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.cpu.pipes import wide
 from pocsnet.jit import numeric
 from pocsnet.search.paths import Paths, job_paths, paths_of
-from pocsnet.search.problems import Longs, Problems
+from pocsnet.search.problems import Flags, Longs, Problems, input_orders
 
 MOST_CANDIDATES = 48  # ready jobs compared at each step, which keeps the time linear
 
@@ -19,23 +19,27 @@ TAIL_WEIGHT = -8  # of its longest path to the end
 LATENCY_WEIGHT = 4  # where results are written back in order, a quick job cannot follow a slow one
 
 
-def list_schedule(problems: Problems, paths: Paths | None = None) -> Ints:
-    """One valid order for each block."""
+def list_schedule(
+    problems: Problems, paths: Paths | None = None, blocks: Flags | None = None
+) -> Ints:
+    """One valid order for each block. Those that are not among `blocks` keep their input order."""
     table = problems.ops.table
     _, tail = job_paths(problems, paths or paths_of(problems))
     in_sequence = table[:, layout.TRAITS] & layout.WRITES_OUT_OF_ORDER == 0
     latency = np.append(table[:, layout.LATENCY] * in_sequence, 0)[problems.job_start[:-1]]
     priority = TAIL_WEIGHT * tail.astype(np.int64) + LATENCY_WEIGHT * latency
-    orders, waiting = np.empty_like(tail), np.diff(problems.pred_start)
+    orders, waiting = input_orders(problems), np.diff(problems.pred_start)
     row = np.empty(problems.ops.core[layout.STATE_SIZE], np.int32)
     issued = np.full(len(table), layout.NEVER, np.int32)
-    _dispatch(problems, priority, ISSUE_WEIGHT, waiting, row, issued, orders)
+    blocks = problems.sizes > 1 if blocks is None else blocks
+    _dispatch(problems, blocks, priority, ISSUE_WEIGHT, waiting, row, issued, orders)
     return orders
 
 
 @numeric
 def _dispatch(
     problems: Problems,
+    blocks: Flags,
     priority: Longs,
     issue_weight: int,
     waiting: Ints,
@@ -45,7 +49,9 @@ def _dispatch(
 ) -> None:
     """The ready jobs wait in `orders`, behind those that have been placed."""
     ops, job_start = problems.ops, problems.job_start
-    for block in range(len(problems.is_loop)):
+    for block in range(len(blocks)):
+        if not blocks[block]:
+            continue
         start, stop = problems.block_start[block], problems.block_start[block + 1]
         for index in range(len(row)):
             row[index] = 0

@@ -12,7 +12,7 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.search.beam import Beam, beam_search
 from pocsnet.search.climbing import tidy
 from pocsnet.search.cost import total_cycles
-from pocsnet.search.frames import framed, frames_of, inner_jobs
+from pocsnet.search.frames import Route, framed, inner_jobs, routes_of
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import (
     Flags,
@@ -55,17 +55,19 @@ def choose(
     blocks = np.flatnonzero((has_choice(problems) if effort else faster) & ~problems.is_loop)
     if problems.in_order and len(blocks):
         places, alone = jobs_of(problems, blocks), take(problems, blocks)
-        frames = frames_of(graphs, orders, blocks, alone, cpu)
-        chosen = _fastest(alone, frames, _candidates(frames, orders[places], effort, seed))
+        routes = list(routes_of(graphs, problems, orders, blocks, alone, cpu))
+        frames = [route.frames for route in routes]
+        chosen = _fastest(alone, frames, _candidates(routes, orders[places], effort, seed))
         choice.orders[places], choice.totals[blocks], choice.gains[blocks] = chosen
     return choice
 
 
-def _candidates(frames: list[Problems], orders: Ints, effort: int, seed: int) -> Iterator[Ints]:
+def _candidates(routes: list[Route], orders: Ints, effort: int, seed: int) -> Iterator[Ints]:
     yield orders
-    for frame in frames if effort else ():
+    for frame, is_new in routes if effort else ():
         guide, tail = framed(frame, orders), job_paths(frame, paths_of(frame))[1]
-        limits = (total_cycles(frame, guide) + 1) * (frame.sizes <= LONGEST_SEARCHED)
+        searched = is_new & (frame.sizes <= LONGEST_SEARCHED)
+        limits = (total_cycles(frame, guide, frame.passes * searched) + 1) * searched
         finals, _ = beam_search(frame, tail, guide, limits, BEAMS[effort], seed)
         yield from finals[:, inner_jobs(frame)] - 1
 

@@ -11,14 +11,13 @@ from pocsnet.asm.graph import Graph, Memory
 from pocsnet.cpu import load_cpu, shipped_names
 from pocsnet.cpu.layout import Ints
 from pocsnet.errors import InputError
-from pocsnet.model.dispatch import Jobs
-from pocsnet.model.inputs import batches
-from pocsnet.model.timing_features import describe, timing_inputs
-from pocsnet.search.problems import Problems, input_orders, problems_of
+from pocsnet.model.timing_features import Described, describe
+from pocsnet.search.paths import paths_of
+from pocsnet.search.problems import Flags, Problems, input_orders, jobs_of, problems_of, take
 from pocsnet.search.standing import Standing
 from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
-from pocsnet.training.examples import Block, Examples, block_of, padded_targets, target_of
+from pocsnet.training.examples import Block, block_of, target_of
 from pocsnet.training.recipe import Mode
 
 # How often a block without a teacher is posed under each memory rule.
@@ -26,11 +25,12 @@ MEMORY_SHARES = {Memory.ORDERED: 0.6, Memory.PLAIN: 0.3, Memory.NOALIAS: 0.1}
 
 
 class Drill(NamedTuple):
-    """Blocks for one CPU, each with its closing branch."""
+    """Blocks for one CPU that can still gain, each with its closing branch."""
 
     problems: Problems
-    jobs: Jobs
-    taught: np.ndarray  # whether each block has an order to imitate
+    described: Described
+    taught: Flags  # whether each block has an order to imitate
+    targets: Ints  # a batch of those orders
     input_cycles: np.ndarray  # like the bounds, for one pass
     bounds: np.ndarray
 
@@ -88,25 +88,18 @@ def _pose(record: Record, mode: Mode, rng: np.random.Generator) -> tuple[Graph, 
     return graph_of_record(record, list(MEMORY_SHARES)[draw], with_branch=True), None
 
 
-def prepare_drill(
-    records: Sequence[Record], cpu: str, mode: Mode, seed: Sequence[int]
-) -> tuple[Drill, dict[int, Examples], dict[int, Ints]]:
-    """Return the drill, its examples by padded width, and the block of each example.
-
-    Blocks that are already at their lower bound get no example: the scheduler never shows them to
-    a network.
-    """
+def prepare_drill(records: Sequence[Record], cpu: str, mode: Mode, seed: Sequence[int]) -> Drill:
+    """Blocks that are at their lower bound are left out: the scheduler shows them to no network."""
     rng = np.random.default_rng(seed)
-    graphs, targets = zip(*(_pose(record, mode, rng) for record in records), strict=True)
+    graphs, known = zip(*(_pose(record, mode, rng) for record in records), strict=True)
     problems = problems_of(graphs, load_cpu(cpu))
-    described, standing = describe(problems), Standing(problems, input_orders(problems))
-    taught = np.array([target is not None for target in targets])
-    improvable = np.flatnonzero(standing.open)
-    examples, origins = {}, {}
-    for width, rows in batches(problems.sizes[improvable], 1 << 62):
-        blocks = origins[width] = improvable[rows]
-        known = [targets[block] if taught[block] else np.empty(0) for block in blocks]
-        inputs = timing_inputs(problems, described, blocks, width)
-        examples[width] = Examples(inputs, padded_targets(known, width))
-    costs = standing.totals / problems.passes, standing.bounds / problems.passes
-    return Drill(problems, described.jobs, taught, *costs), examples, origins
+    targets = input_orders(problems)
+    standing = Standing(problems, targets)
+    for start, target in zip(problems.block_start, known, strict=False):
+        if target is not None:
+            targets[start : start + len(target)] = target
+    blocks = np.flatnonzero(standing.open)
+    kept, taught = take(problems, blocks), np.array([target is not None for target in known])
+    costs = ((cycles / problems.passes)[blocks] for cycles in (standing.totals, standing.bounds))
+    described = describe(kept, paths_of(kept), kept.sizes > 0)
+    return Drill(kept, described, taught[blocks], targets[jobs_of(problems, blocks)], *costs)

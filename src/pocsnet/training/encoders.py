@@ -39,7 +39,10 @@ def block_mean(jobs: Tensor, links: Links) -> Tensor:
 
 
 def pick(jobs: Tensor, chosen: Tensor) -> Tensor:
-    """Return `jobs[b, chosen[b, i, k]]`, with the k picks of each job side by side."""
+    """Return `jobs[b, chosen[b, i, k]]`, with the k picks of each job side by side.
+
+    A pick past either end of its tile continues in the tiles beside it.
+    """
     count, length, width = jobs.shape
     first = torch.arange(count, device=jobs.device)[:, None, None] * length
     rows = jobs.reshape(-1, width).index_select(0, (chosen + first).reshape(-1))

@@ -8,8 +8,7 @@ from pocsnet.cpu import load_cpu, shipped_names
 from pocsnet.errors import InputError
 from pocsnet.model.inference import BATCH_JOBS, Model
 from pocsnet.model.inputs import batches
-from pocsnet.ordering import WINDOW
-from pocsnet.search.problems import problems_of, windows
+from pocsnet.search.problems import problems_of
 from pocsnet.training.data.records import Record
 from pocsnet.training.drills import by_cpu, check_posed, graph_of_block
 from pocsnet.training.examples import Block, block_of, code_examples
@@ -73,8 +72,7 @@ def _timing_orders(
     if decode == Decode.HUNGARIAN:
         plans = (model.matrix(problems, row)[:n, :n] for row, n in enumerate(lengths))
         return [decoded(plan, b.precedes, decode) for plan, b in zip(plans, blocks, strict=True)]
-    pieces, shift = windows(problems, WINDOW)
-    orders = model.propose(pieces) + shift
+    orders = model.propose(problems)
     return [
         orders[start : start + n] for start, n in zip(problems.block_start, lengths, strict=False)
     ]

@@ -1,7 +1,7 @@
 """From records to what a network sees: blocks in a random valid order, and the order to restore."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Examples(NamedTuple):
     """Blocks padded to one width."""
 
     inputs: Inputs
-    targets: np.ndarray  # [B, n]: the job at each position; the padding stays in place
+    targets: Any  # [B, n]: the job at each position; the padding stays in place
 
 
 def target_of(record: Record, graph: Graph) -> np.ndarray:

@@ -37,7 +37,7 @@ def export(network: Network, sample: Inputs, path: Path, note: str, half: bool =
         warnings.simplefilter("ignore")
         torch.onnx.export(
             copy.eval(),
-            (Inputs(*(field[:2].cpu() for field in sample)),),
+            (Inputs(*(field.cpu() for field in sample)),),
             buffer,  # type: ignore[arg-type]
             input_names=Inputs._fields,
             output_names=Outputs._fields,

@@ -7,7 +7,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -27,17 +27,18 @@ from pocsnet.model.kinds import Features
 from pocsnet.ordering import WINDOW
 from pocsnet.training.checkpoints import read_checkpoint, resume, save_checkpoint
 from pocsnet.training.data.records import Record, Split
-from pocsnet.training.drills import check_posed
+from pocsnet.training.drills import by_cpu, check_posed
 from pocsnet.training.export import export
 from pocsnet.training.network import Network
-from pocsnet.training.objectives import Lessons
-from pocsnet.training.preparation import prepare
+from pocsnet.training.objectives import CodeLessons, Lessons
+from pocsnet.training.preparation import code_shelves, timing_drills
 from pocsnet.training.recipe import Architecture, Mode, Recipe
+from pocsnet.training.timing_lessons import TimingLessons
 
 CHECKPOINT = "checkpoint.safetensors"
 REPORTS = 10  # validations in a run; each saves a checkpoint
 CHECKPOINT_SECONDS = 120  # and so does this much time
-MOST_VALIDATED = 1 << 18  # instructions
+MOST_VALIDATED = 1 << 16  # instructions
 WARM_UP = 0.02  # of the run
 
 
@@ -78,40 +79,32 @@ def train(
         architecture = replace(architecture, isa=_only_isa(usable, recipe))
     else:
         check_posed(learnt, recipe.cpus)
+        if not by_cpu(learnt, recipe.cpus):
+            raise InputError(
+                f"no block is for {', '.join(recipe.cpus)} in the training split; "
+                f"the first is {learnt[0].isa} code"
+            )
     held_out = [record for record in usable if record.split == Split.VALIDATION]
     stride = 1 + sum(record.length for record in held_out) // MOST_VALIDATED
 
     with _processes(setup.device) as device, ThreadPoolExecutor(setup.workers) as threads:
         run = _Run(architecture, recipe, setup, device, _fingerprint(learnt))
-        lessons, tests = (
-            Lessons(
-                prepare(part, architecture.features, recipe, setup.workers),
-                recipe.mode,
-                architecture.sweeps,
-                device,
-                threads,
-            )
-            for part in (learnt, held_out[::stride])
-        )
-        if architecture.features == Features.TIMING and not lessons.drills:
-            raise InputError(
-                f"no block is for {', '.join(recipe.cpus)} in the training split; "
-                f"the first is {learnt[0].isa} code"
-            )
-        if not lessons.shelves:
+        # Each process prepares and learns from its own share of the blocks.
+        share = learnt[run.rank % len(learnt) :: run.processes]
+        lessons = run.lessons(share, threads)
+        if not len(lessons) and run.shared:
+            lessons = run.lessons(learnt, threads)
+        if not len(lessons):
             raise InputError("every training block is already as fast as it can be")
+        tests = run.lessons(held_out[::stride] if run.leads else [], threads)
         try:
             run.fit(lessons, tests, on_step)
         except (ProjectionError, FloatingPointError) as error:
             raise InputError(f"training diverged by step {run.step}; lower the rate") from error
         if run.leads:
-            export(
-                run.network,
-                lessons.shelves[-1].inputs,
-                setup.folder / RUN_MODEL,
-                json.dumps(run.settings),
-                setup.half,
-            )
+            sample = lessons.draw(2 * WINDOW, np.random.default_rng(0)).inputs
+            note = json.dumps(run.settings)
+            export(run.network, sample, setup.folder / RUN_MODEL, note, setup.half)
     return run.network
 
 
@@ -184,10 +177,9 @@ class _Run:
         self.optimizer = torch.optim.AdamW(
             groups, recipe.rate, (0.9, 0.98), weight_decay=recipe.weight_decay, fused=True
         )
-        processes = distributed.get_world_size() if self.shared else 1
-        self.settings = (
-            asdict(architecture) | asdict(recipe) | {"data": data, "processes": processes}
-        )
+        self.processes = distributed.get_world_size() if self.shared else 1
+        self.settings = asdict(architecture) | asdict(recipe)
+        self.settings |= {"data": data, "processes": self.processes}
         # Files may change under the same name, so their contents are part of the run.
         if setup.start_from:
             first = (setup.start_from / CHECKPOINT).read_bytes()
@@ -207,6 +199,13 @@ class _Run:
                 )
         self.network.load_state_dict(checkpoint.weights())
 
+    def lessons(self, records: Sequence[Record], threads: Executor) -> Lessons:
+        recipe, sweeps, workers = self.recipe, self.network.architecture.sweeps, self.setup.workers
+        if self.network.reads_code:
+            return CodeLessons(code_shelves(records, recipe, workers), sweeps, self.device)
+        drills = timing_drills(records, recipe, workers)
+        return TimingLessons(drills, recipe, sweeps, self.device, threads)
+
     @property
     def done(self) -> float:
         timed = self.seconds / 60 / self.recipe.minutes if self.recipe.minutes else 0
@@ -214,7 +213,7 @@ class _Run:
 
     def fit(self, lessons: Lessons, tests: Lessons, on_step: Callable[[Report], object]) -> None:
         network = self.network
-        if network.reads_code and not self.step and not self.setup.start_from:
+        if isinstance(lessons, CodeLessons) and not self.step and not self.setup.start_from:
             network.words.choose(*(shelf.inputs.tokens for shelf in lessons.shelves))
         model = nn.parallel.DistributedDataParallel(network) if self.shared else network
         log = (
@@ -241,12 +240,12 @@ class _Run:
         """All of a step's randomness follows from its number, so a checkpoint need hold none."""
         started, recipe = time.monotonic(), self.recipe
         own = np.random.default_rng([recipe.seed, self.step, 1 + self.rank])
-        batch = lessons.draw(recipe.batch, np.random.default_rng([recipe.seed, self.step]), own)
+        batch = lessons.draw(recipe.batch, own)
         seed = int(own.integers(1 << 31))
         torch.manual_seed(seed)
         with self._precision():
             outputs = model.train()(batch.inputs)
-        loss, figure = lessons.loss(outputs, batch, seed)
+        loss, figure = lessons.loss(outputs, batch, seed, self.done)
         self.optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)

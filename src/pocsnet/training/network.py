@@ -5,22 +5,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pocsnet.model import code_features, timing_features
-from pocsnet.model.dispatch import DELAY, SIGNALS
+from pocsnet.model import code_features, tiles
 from pocsnet.model.inputs import Inputs
 from pocsnet.model.kinds import Features
+from pocsnet.model.walks import DELAY, SIGNALS
 from pocsnet.training.encoders import ENCODERS, Links, Shape
 from pocsnet.training.recipe import Architecture
 from pocsnet.training.words import Words
 
 TOKEN_WIDTH = 96
 ENDS = 8  # how many positions at either end of a block have scores of their own
+USUAL_HOPE = -5.0  # a search gains a cycle in about 150 jobs
 
 
 class Outputs(NamedTuple):
     scores: Tensor  # [B, position, job]
     centres: Tensor  # [B, job]: where the network would put each job if it had no rivals
     habits: Tensor  # [B, job, SIGNALS]: the weights of `pocsnet.model.dispatch`
+    hopes: Tensor  # [B, job]: the logarithm of the cycles that a search would still gain there
 
 
 class Network(nn.Module):
@@ -35,7 +37,7 @@ class Network(nn.Module):
             self.words = Words(TOKEN_WIDTH)
             self.words.vectors.weight.data *= 0.2
             self.forget = nn.Dropout1d(architecture.dropout)  # whole tokens
-        size = code_features.NUMBERS + TOKEN_WIDTH if self.reads_code else timing_features.NUMBERS
+        size = code_features.NUMBERS + TOKEN_WIDTH if self.reads_code else tiles.NUMBERS
         self.embed = nn.Sequential(nn.Linear(size, width), nn.ReLU(), nn.Linear(width, width))
         relation_bytes = code_features.RELATION_BYTES if self.reads_code else 0
         shape = Shape(width, architecture.depth, relation_bytes, architecture.dropout)
@@ -63,10 +65,6 @@ class Network(nn.Module):
     def _score(self, chosen: Tensor, inputs: Inputs, positions: Tensor) -> Outputs:
         lengths = inputs.lengths.float()[:, None]
         centres = inputs.anchors + chosen[..., 0] * lengths.sqrt()
-        if (
-            not self.reads_code
-        ):  # where the input is nearly right, the list schedule is a poor start
-            centres = centres + chosen[..., -1].sigmoid() * (positions - inputs.anchors)
         sharpness = nn.functional.softplus(chosen[..., 1]) / lengths.sqrt()
         distances = positions[None, :, None] - centres[:, None, :]
         scores = distances * distances * -sharpness[:, None, :]
@@ -78,4 +76,5 @@ class Network(nn.Module):
             scores = scores + ends @ chosen[..., 2 + SIGNALS :].transpose(1, 2)
         habits = chosen[..., 2 : 2 + SIGNALS]
         urgency = nn.functional.softplus(habits[..., :1])  # being late never lowers a job's claim
-        return Outputs(scores, centres, torch.cat([urgency, 4 * habits[..., 1:]], -1))
+        habits = torch.cat([urgency, 4 * habits[..., 1:]], -1)
+        return Outputs(scores, centres, habits, 2 * chosen[..., -1] + USUAL_HOPE)

@@ -71,10 +71,12 @@ class Recipe:
     rate: float = 2e-3
     weight_decay: float = 0.01
     seed: int = 0
+    entropy: float = 0.1  # its weight in reinforcement, which falls to zero as the rate does
 
     def __post_init__(self) -> None:
         for name in ("steps", "minutes", "batch", "rate"):
             value = getattr(self, name)
             _require(value is None or value > 0, f"{name} must be positive, not {value}")
         _require(self.weight_decay >= 0, "weight decay must not be negative")
+        _require(self.entropy >= 0, "the weight of the entropy must not be negative")
         _require(0 <= self.seed < 1 << 64, f"seed must be from 0 to below 2^64, not {self.seed}")
