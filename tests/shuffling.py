@@ -9,6 +9,7 @@ from pocsnet.asm.graph import Memory
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.rewrite import rewrite
+from pocsnet.check.equivalence import differences
 
 ISAS = ("x86_64", "aarch64", "riscv64")
 CPUS = {"x86_64": "haswell", "aarch64": "cortex-a55", "riscv64": "sifive-u74"}
@@ -48,6 +49,18 @@ def random_orders(program, seed, memory=Memory.ORDERED, fusions=(), errata=()):
 def shuffled(program, seed, **rules):
     """The text with every block in a random valid order, unchecked."""
     return rewrite(program, random_orders(program, seed, **rules))
+
+
+def movable(program):
+    """The text of the statements that random orders do move."""
+    statements, moved = program.source.statements, set()
+    for seed in range(30):
+        after = program.reread(shuffled(program, seed)) if seed < 3 else None
+        assert not after or differences(program, after, Memory.ORDERED) == []
+        for number, order in random_orders(program, seed).items():
+            indices = program.blocks[number].indices
+            moved |= {statements[indices[s]].text for at, s in enumerate(order) if at != s}
+    return moved
 
 
 def order_blocks(graphs, cpu, *, seed, **_):

@@ -5,7 +5,7 @@ import re
 from dataclasses import astuple
 
 import pytest
-from shuffling import ISAS, random_orders, read, shuffled
+from shuffling import ISAS, movable, read, shuffled
 
 from pocsnet.asm import definitions, source
 from pocsnet.asm.graph import Memory
@@ -14,18 +14,6 @@ from pocsnet.check.equivalence import differences
 from pocsnet.errors import InputError
 
 PLAIN = "f:\n\tadd x0, x0, #1 // café\n\t// about the product\n\tmul x1, x2, x3\n\tret\n"
-
-
-def movable(program):
-    """The text of the statements that random orders do move."""
-    statements, moved = program.source.statements, set()
-    for seed in range(30):
-        after = program.reread(shuffled(program, seed)) if seed < 3 else None
-        assert not after or differences(program, after, Memory.ORDERED) == []
-        for number, order in random_orders(program, seed).items():
-            indices = program.blocks[number].indices
-            moved |= {statements[indices[s]].text for at, s in enumerate(order) if at != s}
-    return moved
 
 
 def test_comments_travel_with_their_lines():
@@ -173,40 +161,36 @@ def test_guards_and_unrelated_conditionals_hold_nothing_back(header, tmp_path):
     assert movable(program) == {"m 1", "m 2"}
 
 
-@pytest.mark.parametrize(
-    "jump",
-    [
-        "adr x9, .Lt\nadd x9, x9, x1\nbr x9\n.equ SIZE, .Lend - .Lt",
-        "adr x9, .Lt\nadd x9, x9, x1\nret x9",
-        "adr x9, .Lt\nadd x9, x9, x1\nblr x9",
-        ".macro go to\n1: adr x9, \\to\nadd x9, x9, x1\nbr x9\n.endm\ngo .Lt",
-        ".macro skip to, n\nb \\to + 4 * \\n\n.endm\nskip .Lt, 3",
-    ],
-)
-@pytest.mark.parametrize("start", ["nop", ".word 0xd503201f"])
-def test_the_targets_of_computed_jumps_stay_put(jump, start):
-    table = "".join(f"neg x{number}, x{number}\n" for number in range(2, 8))
-    assert movable(read(f"f:\n{jump}\n.Lt: {start}\n{table}.Lend: ret\n")) == set()
+def test_a_c_macro_may_take_statements_on_several_lines():
+    text = "#define ALL(...) __VA_ARGS__\nALL(neg x0, x0;\nneg x1, x1; // ;\nneg x2, // ;\nx2)\n"
+    assert len(read(text + "ret\n", name="a.S").blocks) == 1
 
 
-@pytest.mark.parametrize(
-    "entry",
-    [
-        "jal t0, 1f\n1: add t0, t0, a1\nmv t1, t0\ncall g\nrun:",
-        ".data\n1: .quad run\n.text\nld t0, 1b\nadd t0, t0, a1\njr t0\n.globl run\nrun:",
-        "lla t0, run\njr 8(t0)\n.globl run\nrun:",
-        "addi ra, ra, 8\nret\n.globl run\nrun: call f",
-    ],
-)
-def test_code_that_is_entered_in_its_middle_stays_put(entry):
-    run = "".join(f"neg a{number}, a{number}\n" for number in range(2, 8))
-    assert movable(read(f"f:\n{entry}\n{run}ret\n", "riscv64")) == set()
+def test_gnu_spellings_are_understood_in_includes_too(tmp_path):
+    (tmp_path / "f.h").write_text(".macro function name\n  .func \\name\n\\name:\n.endm\n")
+    program = read('#include "f.h"\nfunction f\nret\n.endfunc\n', name=str(tmp_path / "a.S"))
+    assert len(program.blocks) == 1
 
 
-def test_a_table_of_distances_holds_nothing_back():
-    jump = "f: adr x5, 2f\nldrh w3, [x5, x3]\nsub x5, x5, x3\nbr x5\n"
-    text = f"{jump}1: nop\nneg x6, x6\nneg x7, x7\nret\n2: .hword 2b - 1b\n"
-    assert movable(read(text)) == {"neg x6, x6", "neg x7, x7"}
+def test_an_error_is_not_blamed_on_an_instruction_set_that_skips_the_code():
+    with pytest.raises(InputError, match=r"a\.S:2: unrecognized"):
+        read("#ifdef __aarch64__\nnonsense\n#endif\n", name="a.S")
+
+
+@pytest.mark.parametrize(("flags", "moves"), [("a", True), ("aw", False)])
+def test_data_is_read_only_by_its_flags_as_well_as_its_name(flags, moves):
+    text = f'mov %rdi, (%rsi); mov v(%rip), %rax; .section .rodata.v, "{flags}"; v: .quad 0\n'
+    assert bool(movable(read(text, "x86_64"))) == moves
+
+
+def test_nothing_crosses_a_change_of_the_global_pointer():
+    assert movable(read("mv gp, t0; lla a0, v\n", "riscv64")) == set()
+
+
+def test_a_traditional_thread_local_access_stays_put():
+    access = "adrp x0, :tlsgd:v; add x0, x0, :tlsgd_lo12:v; bl __tls_get_addr; nop"
+    program = read(f"neg x19, x19; {access}; neg x1, x1; neg x2, x2\n")
+    assert movable(program) == {"neg x1, x1", "neg x2, x2"}
 
 
 def test_names_need_not_be_ascii():
@@ -225,24 +209,6 @@ def test_a_repeated_statement_is_read_anew_where_it_can_mean_something_else():
 def test_a_constant_that_measures_code_counts_its_repeats():
     program = read("f: nop\nnop\nnop\nSIZE = . - f\nmov SIZE(%rdi), %al\n", "x86_64")
     assert program.blocks[-1].steps[0].instructions[0].accesses[0].offset == 3
-
-
-START, END = (f"  // {word} of file scope inline assembly\n" for word in ("Start", "End"))
-JUMPS = "f: adr x9, g\nb h\nh: add x9, x9, #8\nbr x9\n.globl f, g, h\n"
-HIT = "g: ldr x3, [x0]\nmul x4, x5, x6\nret\n"
-
-
-@pytest.mark.parametrize(
-    ("text", "moves"),
-    [
-        (HIT + "// -- End function\n", True),
-        (START + HIT + END + "// -- End function\n", False),
-        (START + JUMPS + END + HIT + "// -- End function\n", False),
-        (JUMPS + HIT, False),  # with -fno-verbose-asm
-    ],
-)
-def test_clangs_signature_does_not_vouch_for_assembly_outside_functions(text, moves):
-    assert bool(movable(read(text + '.ident "clang version 22"\n'))) == moves
 
 
 def test_raw_bytes_in_comments_are_only_comments():

@@ -33,6 +33,8 @@ LOOP = "1: @; cbnz x2, 1b; ret"
 COLD = '.pushsection .text.cold, "ax"; 3: b abort; .popsection'
 EXITS = ".macro step to; cbz x2, \\to; mov x9, #1; .endm"
 PASTES = ".macro export n; .globl g_\\n; .endm; export 2; nop"
+LISTED = ".type h_1, @function; h_1:"
+TABLE = ".data; .quad 0; .irp n, 1; .quad h_\\n; .endr"
 CASES = [
     # The standard conventions
     ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
@@ -130,6 +132,12 @@ CASES = [
     ),
     ("aarch64", "x9", False, f"{STARTS_G}; {GLOBAL} @; ret"),
     ("aarch64", "x9", False, f".globl g; g: cbz x0, .+8; ret; {GLOBAL} nop; nop; nop; 1: @; ret"),
+    (
+        "aarch64",
+        "x9",
+        False,
+        f"{GLOBAL} bl h_1; mov x9, #1; blr x3; mov x0, x9; ret; {LISTED} @; ret; {TABLE}",
+    ),
     # Returns that go elsewhere
     ("x86_64", "%r8", True, f"{GLOBAL} push %rbp; mov %rsp, %rbp; and $-32, %rsp; @; leave; ret"),
     ("x86_64", "%r8", False, f"{GLOBAL} @; push %r9; ret"),
@@ -282,8 +290,9 @@ def test_a_witness_may_be_saved_by_an_outlined_function():
     assert not may_borrow(before, "x9")
 
 
-def test_saving_a_scratch_register_shows_a_private_convention():
-    before, _ = versions("x86_64", "%r8", f"{GLOBAL} push %rsi; inc %rsi; @; pop %rsi; ret")
+@pytest.mark.parametrize("saved", ["%rsi", "%r9"])
+def test_saving_a_scratch_register_shows_a_private_convention(saved):
+    before, _ = versions("x86_64", "%r8", f"{GLOBAL} push {saved}; @; pop {saved}; ret")
     assert not may_borrow(before, "%r8")
 
 

@@ -29,19 +29,23 @@ _FEATURES = {
 }
 # Spellings that only the GNU assembler takes, and what LLVM's needs instead. With every extension
 # on, directives that select them, by names on which the two disagree, can go.
-_EXTENSIONS = (r"\n\.(?:arch|arch_extension|cpu)[ \t].*", "\n")
+_EXTENSIONS = (r"\n[ \t]*+\.(?:arch|arch_extension|cpu)[ \t][^;\n]*", "\n")
 _RESPELLINGS = {
-    "all": [(r'(__patchable_function_entries,"aw)o(",[@%]progbits),[^,\n]*', r"\1\2")],
+    "all": [
+        (r'(__patchable_function_entries,"aw)o(",[@%]progbits),[^,\n]*', r"\1\2"),
+        (r"\n[ \t]*+\.(?:end)?func(?![^\s;])[^;\n]*", "\n"),  # only for STABS debug data
+    ],
     "x86_64": [_EXTENSIONS],
     "intel": [
         (r"OFFSET FLAT:", "OFFSET "),
         (r"\[(QWORD PTR .*?)\];", r"\1;"),
         (r"movsx(\s+r\w+,\s*(?:e\w\w\b|r\d+d\b|DWORD ))", r"movsxd\1"),
     ],
-    "aarch64": [_EXTENSIONS],
+    "aarch64": [_EXTENSIONS, (r":tlsgd(?=:|_lo12:)", ":tlsdesc")],
     "riscv64": [],
 }
 _FOREIGN = re.compile(r'("(?:[^"\\\n]|\\.)*")|[^\x00-\xa0]')
+_PREPROCESS = ("-E", "-w", "-nostdinc", "-x", "assembler-with-cpp", "-idirafter")
 _PROBE = "pocsnet-probe"
 _ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
 
@@ -75,41 +79,36 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
     seconds = MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
     command = list(assembler.command)
     if not command:
-        dialects = ["all", isa_name, *["intel"] * (".intel_syntax" in text)]
-        for pattern, replacement in (row for name in dialects for row in _RESPELLINGS[name]):
-            text = re.sub(pattern, replacement, "\n" + text)[1:]
-        if not text.isascii():  # LLVM takes no such characters in a bare name, but GCC writes them
-            text = _FOREIGN.sub(lambda found: found[1] or f"u{ord(found[0]):x}", text)
         features = [f"+{name}" for name in _FEATURES[isa_name].split()]
         command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
         command += ["-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]
         command += [word for feature in features for word in ("-target-feature", feature)]
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, f"{_PROBE}.s"), Path(scratch, f"{_PROBE}.o")
-        raw = source.with_suffix(".sx") if preprocess else source
-        raw.write_bytes(encode(text))
         if preprocess:
+            (raw := source.with_suffix(".sx")).write_bytes(encode(text))
+            cpp = [zig, "clang", f"--target={triple}", *_PREPROCESS, str(bundled_headers())]
             defines = [f"-D{definition}" for definition in assembler.define]
-            cpp = [
-                zig,
-                "clang",
-                f"--target={triple}",
-                "-E",
-                "-w",
-                "-nostdinc",
-                "-x",
-                "assembler-with-cpp",
-            ]
-            cpp += ["-idirafter", str(bundled_headers())]
             _run([*cpp, *include, *defines, "-o", str(source), str(raw)], seconds)
+            text = decode(source.read_bytes())
         else:
             for definition in assembler.define:
                 command += ["--defsym", definition if "=" in definition else f"{definition}=1"]
+        source.write_bytes(encode(text if assembler.command else _respelled(text, isa_name)))
         _run([*command, *include, "-o", str(output), str(source)], seconds)
         data = output.read_bytes() if output.exists() else b""
     if not data.startswith(elf.MAGIC) or (result := elf.read_object(data)).machine != isa_name:
         raise AssemblyError(f"{command[0]} did not write a 64-bit ELF object for {isa_name}")
     return result
+
+
+def _respelled(text: str, isa_name: str) -> str:
+    dialects = ["all", isa_name, *["intel"] * (".intel_syntax" in text)]
+    for pattern, replacement in (row for name in dialects for row in _RESPELLINGS[name]):
+        text = re.sub(pattern, replacement, "\n" + text)[1:]
+    if not text.isascii():  # LLVM takes no such characters in a bare name, but GCC writes them
+        text = _FOREIGN.sub(lambda found: found[1] or f"u{ord(found[0]):x}", text)
+    return text
 
 
 def _run(command: list[str], seconds: int) -> None:

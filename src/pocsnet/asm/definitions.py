@@ -4,10 +4,10 @@ The probe shows one expansion of each statement. That is enough to move it only 
 expands it the same way, and if the expansion defines nothing that other statements can see.
 """
 
+import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pocsnet.asm import macros
@@ -38,6 +38,7 @@ class Definitions:
     table: dict[str, list[Definition]] = field(default_factory=dict)
     included: list[Statement] = field(default_factory=list)
     has_macros: bool = False
+    _pastes: set[str] = field(default_factory=set)
     _scopes: dict[int, Scope] = field(default_factory=dict)  # by the statement that starts each
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
     _has_unknown_include: bool = False
@@ -110,6 +111,10 @@ class Definitions:
         """Every macro that `text` can reach."""
         return [one for one in self._used(text) if one.is_macro] if self.has_macros else []
 
+    def pasted(self, names: Collection[str]) -> set[str]:
+        """Those of `names` that a macro may build from its arguments, as in `.quad case_\\n`."""
+        return {name for pattern in self._pastes for name in fnmatch.filter(names, pattern)}
+
     def expanded(self, text: str) -> str:
         """`text`, followed by the bodies of those macros."""
         return "\n".join([text, *(one.body for one in self.macros_of(text))])
@@ -153,6 +158,7 @@ class Definitions:
     def _define(self, name: str, definition: Definition) -> None:
         if ANY in name and name not in self.table:
             self._patterns.append(name)
+        self._pastes |= definition.pastes
         group = self.table.setdefault(name, [])
         if definition not in group[-8:]:
             group.append(definition)
@@ -247,7 +253,7 @@ def _any_varies(used: list[Definition], scope: Scope) -> bool:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    return fnmatchcase(name.lower(), pattern.lower())
+    return fnmatch.fnmatchcase(name.lower(), pattern.lower())
 
 
 def _nesting(statement: Statement) -> int | None:

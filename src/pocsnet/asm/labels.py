@@ -89,9 +89,9 @@ def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labe
             labels.uses |= dict.fromkeys(
                 labels.places.get(name, ()) if name[0] > "9" or name[0] == "." else (), Use.DATA
             )
-    anchor = Use.ANCHOR
+    anchor, pasted = Use.ANCHOR, definitions.pasted(labels.places)
     for name, places in labels.places.items():
-        if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
+        if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name) and name not in pasted:
             labels.debug_only.update(places)
         elif labels.uses.get(places[0]) is anchor and name.startswith(".L"):
             labels.anchors.update(places)

@@ -8,21 +8,20 @@ from itertools import chain
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS
-from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.isa.instruction import Flow, Isa
+from pocsnet.asm.jumps import compiled_functions, computed_jump
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step, is_pc_relative
 
-_OWN_ADDRESS = "it uses its own address"
-_LOOK_BACK = 64  # statements before a jump in which its target is looked for
-_DISPLACED = re.compile(r"jalr \w+, (?!0\()")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
 _COMPUTED_JUMP = re.compile(r"\b(bl?r\w*|ret\s+x\d+|j(al)?r|(jmp|call)q?\s*(\*|r\w\w?\b))", re.I)
 
 
 def measured_code(
     source: Source,
+    isa: Isa,
     probed: Probe,
     labels: Labels,
     definitions: Definitions,
@@ -50,7 +49,7 @@ def measured_code(
         if not labels.in_code[target] or use is anchor:
             continue
         if origin == target:
-            yield [origin], _OWN_ADDRESS
+            yield [origin], "it uses its own address"
         if offset is None or (offset and origin == target and not steps[origin]):
             whole.add(function(target))
         elif offset:
@@ -70,25 +69,28 @@ def measured_code(
         if is_pc_relative(step.instructions) and "=" not in step.symbolic:  # or a literal pool
             # It gives a distance as a number, or names a label that a macro defines.
             operand = re.split("[ ,]", step.symbolic, maxsplit=1)[-1].rpartition(",")[2]
-            if not step.flow:
-                yield [index], _OWN_ADDRESS
-                suspects.add((function(index), function(index)))
-            elif set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
+            if not step.flow or set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
                 whole.add(function(index))
 
-    # Compilers compute the target of a jump only from a table.
-    by_hand = chain.from_iterable(inline) if marks_inline_assembly(source) else probed.notable
-    computed = [index for index in by_hand if _is_computed(steps, index)]
-    for index in computed:
-        step = probed.notable[index]
-        is_return = step.flow is Flow.RETURN or "(ra)" in step.instructions[-1].text
-        whole.add(range(len(steps)) if is_return else function(index))  # any caller may be hit
-    if computed:  # the address may have come from any function of the file
-        whole |= {
+    compiled = compiled_functions(source, labels)
+    by_hand = [
+        index
+        for index, step in probed.notable.items()
+        if step.flow
+        and not step.symbolic
+        and labels.functions.get(function(index).start, "") not in compiled
+    ]
+    if by_hand := [*by_hand, *chain.from_iterable(inline)]:
+        tabled = {
             function(one.target)
             for one in labels.references
-            if labels.in_code[one.target] and one.use in (Use.DATA, Use.CODE)
+            if not steps[one.source] and one.target not in labels.functions
+            if labels.in_code[one.target]
         }
+        candidates = ((index, function(index) in tabled) for index in by_hand)
+        if (jump := computed_jump(steps, labels, isa, candidates)) is not None:
+            # The address may have come from any function of the file, or be a return address.
+            yield range(len(steps)), f"line {source.line(jump)} jumps to a computed address"
 
     jumps = {
         user: any(_may_jump_anywhere(source, steps, index, definitions) for index in user)
@@ -98,36 +100,11 @@ def measured_code(
         yield span, "its function computes addresses of instructions"
 
 
-def marks_inline_assembly(source: Source) -> bool:
-    """Whether a compiler has signed the file. Without its comments, clang leaves out some marks."""
-    signed = [one.text for _, one in source.select(Kind.DIRECTIVE) if one.word == ".ident"]
-    return bool(signed) and ("clang" not in signed[-1] or "-- End function" in source.text)
-
-
 def _reads_own_address(steps: list[Step | None], origin: int, target: int) -> bool:
     """A call to the very next instruction is there only for its return address."""
     step = steps[origin]
     is_near = origin < target < origin + 4 and step and step.flow is Flow.CALL
     return bool(is_near) and not any(steps[origin + 1 : target])
-
-
-def _is_computed(steps: list[Step | None], index: int) -> bool:
-    """Whether this jumps to the result of arithmetic, other than on an entry of a table."""
-    step = steps[index]
-    if not step or step.flow not in (Flow.INDIRECT, Flow.RETURN) or step.symbolic:
-        return False
-    jump = step.instructions[-1]
-    wanted, is_computed = 0 if jump.accesses else jump.reads, bool(_DISPLACED.match(jump.text))
-    for earlier in reversed(steps[max(index - _LOOK_BACK, 0) : index]):
-        if not earlier or not earlier.writes & wanted:
-            continue
-        last, wanted = earlier.instructions[-1], wanted & ~earlier.writes
-        if any(0 < access.size < 8 for access in last.accesses):
-            return False  # narrower than a pointer: the distance to some label
-        if not (last.accesses or earlier.symbolic or earlier.flow or earlier.barrier):
-            is_computed |= not last.moves or last.moves[0].offset != 0
-            wanted |= earlier.reads
-    return is_computed
 
 
 def _may_jump_anywhere(

@@ -8,7 +8,7 @@ import numpy as np
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS
-from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.isa.instruction import Flow, Isa
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
@@ -41,6 +41,7 @@ _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 def find_pins(
     source: Source,
+    isa: Isa,
     probed: Probe,
     labels: Labels,
     rules: Mapping[int, Rule],
@@ -55,7 +56,7 @@ def find_pins(
         ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
-        *measured_code(source, probed, labels, definitions, inline),
+        *measured_code(source, isa, probed, labels, definitions, inline),
         *_exception_ranges(source, labels),
         *fenced,
     ):

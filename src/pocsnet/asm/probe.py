@@ -143,7 +143,7 @@ def _marked_text(source: Source, wanted: np.ndarray, left_out: np.ndarray) -> st
             text = ""
         elif word[:1] == ".":
             text = word + text[len(word) :]
-        if kind in templates and source.text[source.cuts[index + 1] - 1] == ";":
+        if kind in templates and source.has_separator(index):
             text += ";"  # inside a C macro's arguments a line break is only a space
         lines[index] = text
     return "\n".join(lines) + "\n"
@@ -167,9 +167,9 @@ def _relocation_kinds(result: elf.Object, starts: np.ndarray, stops: np.ndarray)
     """For each range of the file: whether it has relocations, any to writable data, any to TLS."""
     offsets, symbols = result.relocations()
     homes = result.symbol_sections[symbols]
-    constant = np.array(
-        [name.startswith((b".rodata", b".srodata")) for name in result.section_names]
-    )
+    constant = (result.sections["flags"] & elf.WRITABLE_SECTION == 0) & [
+        name.startswith((b".rodata", b".srodata")) for name in result.section_names
+    ]
     info = result.symbols["info"][symbols]
     is_local = info >> 4 == 0  # the linker may bind any other name to writable data elsewhere
     thread_local = (info & 15 == elf.THREAD_LOCAL_SYMBOL) | (

@@ -59,8 +59,10 @@ def read_program(text: str, name: str, isa: Isa, assembler: Assembler | None = N
     except AssemblyError as error:
         for other in ISA_NAMES if error.line and not assembler.command else ():
             with suppress(InputError):
-                if other != isa.name:
-                    _read(text, name, get_isa(other), assembler, preprocessed, Repeats())
+                # Conditionals may leave nothing of the file, which any assembler would accept.
+                if other != isa.name and (
+                    _read(text, name, get_isa(other), assembler, preprocessed, Repeats()).blocks
+                ):
                     break
         else:
             raise
@@ -82,7 +84,7 @@ def _read(
     probed = probe(source, isa, assembler, definitions, opaque, None if in_full else repeats)
     labels = read_labels(source, probed, definitions)
     rules = read_rules(source, isa)
-    pins = find_pins(source, probed, labels, rules, definitions)
+    pins = find_pins(source, isa, probed, labels, rules, definitions)
     blocks = find_blocks(source, probed, labels, rules, pins)
     return Program(
         source, isa, assembler, definitions, probed.steps, opaque, labels, rules, blocks, repeats

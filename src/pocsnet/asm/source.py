@@ -67,6 +67,10 @@ class Source:
     def place(self, index: int) -> str:
         return f"{self.name}:{self.line(index)}"
 
+    def has_separator(self, index: int) -> bool:
+        """Whether a semicolon ends the statement."""
+        return ";" in _INNER_COMMENT.sub("", self.text[self.starts[index] : self.cuts[index + 1]])
+
     def mask(self, *kinds: Kind) -> np.ndarray:
         """For each statement, whether it is of one of these kinds."""
         return np.array([kind in kinds for kind in Kind])[self._kinds]

@@ -43,7 +43,7 @@ def kept_for_callers(program: Program) -> dict[str, int]:
 
     An attribute such as `ms_abi` or `preserve_most` leaves no trace in the assembly. A function
     shows that it has none by overwriting witness registers that it never stores in its frame.
-    A hand-written one is under suspicion only if it does keep a witness there.
+    A hand-written one is under suspicion only if it does keep a scratch register there.
     """
     isa, convention = program.isa, convention_of(program.isa)
     is_compiled = any(one.word in (".ident", ".file") for one in program.source.statements)
@@ -58,10 +58,10 @@ def kept_for_callers(program: Program) -> dict[str, int]:
     outlined = 0  # a function without a frame of its own stores in that of a caller
     for function, stored in in_frame.items():
         outlined |= 0 if written[function] >> isa.stack_pointer & 1 else stored
-    kept = {}
+    kept, scratch = {}, convention.renameable & ~convention.preserved
     for function, writes in written.items():
         clobbered = writes & ~in_frame[function] & ~outlined
-        is_suspect = is_compiled or in_frame[function] & convention.witnesses
+        is_suspect = is_compiled or in_frame[function] & scratch
         is_cleared = clobbered & convention.witnesses and clobbered & convention.seconders
         # One that it saves on some paths holds the caller's value on the others.
         kept[function] = ~clobbered & ~convention.never_kept if is_suspect and not is_cleared else 0

@@ -158,6 +158,7 @@ class Layout:
             found.append((label, source, Exposure.POINTER if is_pointer else Exposure.HIDDEN))
         included = " ".join(statement.text for statement in self.program.definitions.included)
         names = set(WORD.findall(included)) & labels.places.keys()
+        names |= self.program.definitions.pasted(labels.places.keys() - labels.exported)
         if self._pastes_targets():
             names = set(labels.places)
         hidden = [label for name in sorted(names) for label in labels.places[name]]

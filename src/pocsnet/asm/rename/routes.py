@@ -10,8 +10,8 @@ from itertools import chain
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.jumps import compiled_functions
 from pocsnet.asm.labels import Use
-from pocsnet.asm.offsets import marks_inline_assembly
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
 from pocsnet.asm.rename.frames import callers_values, frame_registers, kept_for_callers
@@ -253,12 +253,14 @@ class _Router:
         program, layout = self.program, self.layout
         for number in self._variant_blocks():  # its callees must keep what it keeps
             self.outside[self.count + number] = EVERYTHING
-        if not marks_inline_assembly(program.source):  # a compiler's code returns to its caller
+        compiled = compiled_functions(program.source, program.labels)
+        if any(block.function not in compiled for block in program.blocks):
             starts = map(layout.leads_to, layout.exported | layout.typed)
             entries = {*starts, *chain.from_iterable(self.calls[: self.count])}
             known = [number for number in range(self.count) if number in entries]
             for number in stray_returns(program, self.successors, known):
-                self.outside[number] = EVERYTHING
+                if program.blocks[number].function not in compiled:
+                    self.outside[number] = EVERYTHING
 
     def _variant_blocks(self) -> list[int]:
         blocks, starts = self.program.blocks, map(self.layout.leads_to, self.layout.variants)

@@ -1,0 +1,103 @@
+"""Code that is entered, or measured, other than at a label of its own."""
+
+import pytest
+from shuffling import movable, read
+
+
+@pytest.mark.parametrize(
+    "jump",
+    [
+        "adr x9, .Lt\nadd x9, x9, x1\nbr x9\n.equ SIZE, .Lend - .Lt",
+        "adr x9, .Lt\nadd x9, x9, x1\nret x9",
+        "adr x9, .Lt\nadd x9, x9, x1\nblr x9",
+        ".macro go to\n1: adr x9, \\to\nadd x9, x9, x1\nbr x9\n.endm\ngo .Lt",
+        ".macro skip to, n\nb \\to + 4 * \\n\n.endm\nskip .Lt, 3",
+    ],
+)
+@pytest.mark.parametrize("start", ["nop", ".word 0xd503201f"])
+def test_the_targets_of_computed_jumps_stay_put(jump, start):
+    table = "".join(f"neg x{number}, x{number}\n" for number in range(2, 8))
+    assert movable(read(f"f:\n{jump}\n.Lt: {start}\n{table}.Lend: ret\n")) == set()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "jal t0, 1f\n1: add t0, t0, a1\nmv t1, t0\ncall g\nrun:",
+        ".data\n1: .quad run\n.text\nld t0, 1b\nadd t0, t0, a1\njr t0\n.globl run\nrun:",
+        "lla t0, run\njr 8(t0)\n.globl run\nrun:",
+        "addi ra, ra, 8\nret\n.globl run\nrun: call f",
+    ],
+)
+def test_code_that_is_entered_in_its_middle_stays_put(entry):
+    run = "".join(f"neg a{number}, a{number}\n" for number in range(2, 8))
+    assert movable(read(f"f:\n{entry}\n{run}ret\n", "riscv64")) == set()
+
+
+def test_a_table_of_distances_holds_nothing_back():
+    jump = "f: adr x5, 2f\nldrh w3, [x5, x3]\nsub x5, x5, x3\nbr x5\n"
+    text = f"{jump}1: nop\nneg x6, x6\nneg x7, x7\nret\n2: .hword 2b - 1b\n"
+    assert movable(read(text)) == {"neg x6, x6", "neg x7, x7"}
+
+
+RUNS = {
+    "x86_64": "not %r8; not %r9; ret",
+    "aarch64": "neg x6, x6; neg x7, x7; ret",
+}
+
+
+@pytest.mark.parametrize(
+    ("isa", "moves", "callee"),
+    [
+        ("x86_64", False, "addq $3, (%rsp); ret"),
+        ("x86_64", False, "push %rbp; mov %rsp, %rbp; push %rbx; incq 8(%rbp); leave; ret"),
+        ("x86_64", False, "pop %rax; add $3, %rax; jmp *%rax"),
+        ("x86_64", False, "pop %rax; add $3, %rax; push %rax; ret"),
+        ("x86_64", False, "lea f(%rip), %rax; add $8, %rax; call *%rax; ret"),
+        ("x86_64", False, "movzbl (%rdi), %eax; lea f(%rax), %rax; jmp *%rax"),
+        ("aarch64", False, "add x9, x30, #4; b 2f; 1: ldr x9, [x0]; 2: br x9"),
+        ("aarch64", False, "add x30, x30, #4; str x30, [sp, #-16]!; ldr x30, [sp], #16; ret"),
+        ("aarch64", False, "add x9, x30, #4; str x9, [sp, #8]; ldp x29, x30, [sp], #16; ret"),
+        ("aarch64", True, "add x9, x0, #4; stp x9, x30, [sp]; ldp x9, x30, [sp]; ret"),
+        ("x86_64", True, "add $1, %rbx; push %rbx; incq (%rsp); pop %rbx; ret"),
+        ("x86_64", True, "mov 8(%rdi), %rax; test %esi, %esi; cmovne %rdx, %rax; jmp *%rax"),
+        ("aarch64", True, "adrp x9, other; add x9, x9, :lo12:other; br x9"),
+        ("aarch64", True, "add x0, x0, #1; bl abort; .globl h; h: br x0"),
+        ("aarch64", True, "str x30, [sp]; add x30, x0, x1; ldr x30, [sp]; ret"),
+    ],
+)
+def test_a_jump_to_a_computed_address_holds_the_whole_file(isa, moves, callee):
+    call = "call" if isa == "x86_64" else "bl"
+    program = read(f".globl f, g; f: {call} g; {RUNS[isa]}; g: {callee}\n", isa)
+    assert movable(program).issuperset(RUNS[isa].split("; ")[:2]) == moves
+
+
+START, END = (f"  // {word} of file scope inline assembly\n" for word in ("Start", "End"))
+JUMPS = ".globl f, g\nf: adr x9, g\nadd x9, x9, #8\nbr x9\n"
+HIT = "g: ldr x3, [x0]\nmul x4, x5, x6\nret\n"
+SIGNED = ".Lfunc_end0:\n.size {0}, .Lfunc_end0-{0}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "moves"),
+    [
+        (JUMPS + HIT + '.ident "GCC: (GNU) 12"', True),
+        (JUMPS + SIGNED.format("f") + HIT, True),
+        (START + HIT + END, False),
+        (START + JUMPS + END + HIT + '.ident "GCC: (GNU) 12"', False),
+        (JUMPS + HIT + SIGNED.format("g") + '.ident "rustc version 1.95"', False),
+        (JUMPS + HIT + '.ident "a library, version 1"', False),
+    ],
+)
+def test_a_compiler_vouches_only_for_its_own_functions(text, moves):
+    assert bool(movable(read(text + "\n"))) == moves
+
+
+def test_a_distance_that_is_given_as_a_number_is_kept():
+    program = read(f"f: mov 9(%rip), %rax; jmp 1f; 1: {RUNS['x86_64']}; .quad 7\n", "x86_64")
+    assert movable(program) == set()
+
+
+def test_a_label_whose_name_a_macro_builds_starts_a_block():
+    table = ".data; .irp n, 1; .quad .Ltmp\\n; .endr\n"
+    assert len(read(f"f: neg x0, x0; .Ltmp1: neg x1, x1; ret; {table}").blocks) == 2
