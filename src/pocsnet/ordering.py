@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 WINDOW = 256  # the most jobs that a code model sees at once
 
 # A block that the network expects to gain this many cycles a job gets the search's usual budget.
-USUAL_HOPE = 0.025
+USUAL_HOPE = 0.005
 LOOP_WORTH = 10  # of a cycle saved in a loop, against one in a straight block
-LEAST_SHARE, MOST_SHARE = 1 / 16, 4
+LEAST_SHARE, MOST_SHARE = 1 / 4, 4
 DRAWS = 3  # random orders beside the likeliest, where the dispatcher only approximates the core
 
 

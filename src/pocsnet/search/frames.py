@@ -38,7 +38,8 @@ def routes_of(
     cpu: Cpu,
 ) -> Iterator[Route]:
     """The frames of `blocks`, whose batch is `alone`. `problems` and `orders` cover all graphs."""
-    table, registers = encode(cpu, chain.from_iterable(job for one in graphs for job in one.jobs))
+    every_job = chain.from_iterable([graph.jobs for graph in graphs])
+    table, registers = encode(cpu, chain.from_iterable(every_job))
     jobs = orders + np.repeat(problems.block_start[:-1], problems.sizes)
     code = spans(problems.job_start[jobs], problems.job_start[jobs + 1])
     edges = problems.job_start[problems.block_start]

@@ -34,6 +34,7 @@ STYLES = (
     Beam(0, rank_weight=24, stall_weight=160, tail_weight=8, noise=200),
 )
 SHORT = 32  # jobs; a longer block is searched for ties too, since they open new ways
+SHORT_SHARE = 2  # a short block seldom fills its beam, and is then done with
 
 
 def improve(problems: Problems, orders: Ints, effort: int = 1, seed: int = 0) -> Ints:
@@ -50,25 +51,27 @@ def search(standing: Standing, effort: int, seed: int, shares: Shares | None = N
 
 
 def spend(standing: Standing, budget: Budget, seed: int, shares: Shares | None = None) -> None:
-    """`shares` says for each block how many times the usual budget it gets."""
+    """`shares` says how many times the usual budget each block gets, unless it is short."""
     problems = standing.problems
     shares = np.ones(len(problems.is_loop)) if shares is None else shares
     if not problems.in_order:
         trials = budget.trials * shares / (1 + problems.is_loop)
         run_climb(standing, standing.open, trials.astype(np.int64), seed)
         return
+    shares, unfinished = np.where(problems.sizes > SHORT, shares, SHORT_SHARE), standing.open
     for number, (width, style) in enumerate(zip(budget.widths, cycle(STYLES))):
         beam = style._replace(width=width, finalists=4)
-        run_beam(standing, standing.open, beam, seed * 64 + number, shares)
+        complete = run_beam(standing, unfinished, beam, seed * 64 + number, shares)
+        unfinished &= standing.open & ~complete
     run_climb(standing, standing.open & problems.is_loop, budget.loop_trials, seed)
 
 
 def run_beam(
     standing: Standing, blocks: Flags, beam: Beam, seed: int, shares: Shares | float = 1.0
-) -> None:
-    """One beam search of these blocks, around their best orders."""
+) -> Flags:
+    """One beam search of these blocks, around their best orders. Returns where it lost no state."""
     if not blocks.any():
-        return
+        return blocks
     problems = standing.problems
     limits = (standing.totals + (problems.sizes > SHORT)) * blocks
     has_groups = len(problems.ops.resources) > problems.ops.core[UNIT_COUNT]
@@ -80,3 +83,4 @@ def run_beam(
         standing.offer(orders)
     if beam.strict or not has_groups:
         standing.prove(complete)
+    return complete
