@@ -59,6 +59,8 @@ RUNS = {
         ("aarch64", False, "add x30, x30, #4; str x30, [sp, #-16]!; ldr x30, [sp], #16; ret"),
         ("aarch64", False, "add x9, x30, #4; str x9, [sp, #8]; ldp x29, x30, [sp], #16; ret"),
         ("aarch64", True, "add x9, x0, #4; stp x9, x30, [sp]; ldp x9, x30, [sp]; ret"),
+        ("x86_64", False, ".macro back; ret; int3; .endm; incq (%rsp); back"),
+        ("aarch64", False, ".macro go; adr x9, f; add x9, x9, #8; br x9; .endm; go"),
         ("x86_64", True, "add $1, %rbx; push %rbx; incq (%rsp); pop %rbx; ret"),
         ("x86_64", True, "mov 8(%rdi), %rax; test %esi, %esi; cmovne %rdx, %rax; jmp *%rax"),
         ("aarch64", True, "adrp x9, other; add x9, x9, :lo12:other; br x9"),
@@ -66,7 +68,7 @@ RUNS = {
         ("aarch64", True, "str x30, [sp]; add x30, x0, x1; ldr x30, [sp]; ret"),
     ],
 )
-def test_a_jump_to_a_computed_address_holds_the_whole_file(isa, moves, callee):
+def test_a_jump_to_a_computed_address_holds_what_it_may_hit(isa, moves, callee):
     call = "call" if isa == "x86_64" else "bl"
     program = read(f".globl f, g; f: {call} g; {RUNS[isa]}; g: {callee}\n", isa)
     assert movable(program).issuperset(RUNS[isa].split("; ")[:2]) == moves
@@ -101,3 +103,29 @@ def test_a_distance_that_is_given_as_a_number_is_kept():
 def test_a_label_whose_name_a_macro_builds_starts_a_block():
     table = ".data; .irp n, 1; .quad .Ltmp\\n; .endr\n"
     assert len(read(f"f: neg x0, x0; .Ltmp1: neg x1, x1; ret; {table}").blocks) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "label", "target"),
+    [
+        ("a.s", "", "g:", "g@PLT"),
+        ("a.s", "", '"g h":', '"g h"'),
+        ("a.s", ".set alias, g", "g:", "alias"),
+        ("a.s", "", ".Lhere = .", ".Lhere"),
+        ("a.s", ".macro start name; \\name: ; .endm", "start g", "g"),
+        ("a.S", "#define L(name) .L##name", "L(g):", ".Lg"),
+    ],
+)
+def test_an_offset_counts_however_its_label_is_spelled(name, header, label, target):
+    text = f"{header}\njmp {target}@\n{label}\nnop; {RUNS['x86_64']}\n"
+    assert movable(read(text.replace("@\n", "\n"), "x86_64", name))
+    assert not movable(read(text.replace("@\n", "+4\n"), "x86_64", name))
+
+
+def test_private_functions_of_llvm_are_functions():
+    text = "".join(
+        f'.type "{name}", @function\n"{name}": ret\n.Lfunc_end{number}:\n'
+        f'.size "{name}", .Lfunc_end{number}-"{name}"\n'
+        for number, name in enumerate([".Lmain", ".Llist(u8).add"])
+    )
+    assert [block.function for block in read(text).blocks] == [".Lmain", ".Llist(u8).add"]

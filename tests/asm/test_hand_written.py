@@ -193,6 +193,18 @@ def test_a_traditional_thread_local_access_stays_put():
     assert movable(program) == {"neg x1, x1", "neg x2, x2"}
 
 
+def test_a_name_that_may_stand_for_a_register_stays_put():
+    text = "mov NAME, %rcx\nnot %rsi\n"
+    assert movable(read(text, "x86_64"))
+    assert not movable(read(text, "x86_64", "a.S"))
+
+
+def test_the_preprocessor_finds_block_comments_inside_line_comments():
+    text = "not %rax # /* before:\nnot %rbx # */\nnot %rcx\n"
+    assert len(read(text, "x86_64").blocks[0].steps) == 3
+    assert len(read(text, "x86_64", "a.S").blocks[0].steps) == 2
+
+
 def test_names_need_not_be_ascii():
     program = read('.globl größe\ngröße: bl größe\n.ascii "ö"\n')
     assert program.blocks[0].function == "größe"

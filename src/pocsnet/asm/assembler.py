@@ -81,7 +81,7 @@ def assemble(text: str, isa_name: str, assembler: Assembler, preprocess: bool) -
     if not command:
         features = [f"+{name}" for name in _FEATURES[isa_name].split()]
         command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
-        command += ["-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]
+        command += ["-msave-temp-labels", "-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]
         command += [word for feature in features for word in ("-target-feature", feature)]
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, f"{_PROBE}.s"), Path(scratch, f"{_PROBE}.o")

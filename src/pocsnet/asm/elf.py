@@ -14,7 +14,8 @@ from pocsnet.asm.source import decode
 MAGIC = b"\x7fELF\x02\x01"
 MACHINES = {62: "x86_64", 183: "aarch64", 243: "riscv64"}
 SYMBOL_TABLE, RELOCATIONS, EXTENDED_INDICES = 2, 4, 18
-THREAD_LOCAL_SYMBOL, THREAD_LOCAL_SECTION, WRITABLE_SECTION = 6, 0x400, 1
+THREAD_LOCAL_SYMBOL = 6
+WRITABLE_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 4, 0x400
 _ESCAPE = 0xFFFF
 
 _SECTION = np.dtype(
@@ -46,8 +47,10 @@ class Object:
     def global_names(self, defined: bool) -> frozenset[str]:
         """The global and weak symbols that it defines, or those that it leaves to other files."""
         is_global = self.symbols["info"] >> 4 != 0
-        chosen = self.symbols["name"][is_global & ((self.symbol_sections > 0) == defined)]
-        starts = (self.symbol_names + chosen.astype(np.int64)).tolist()
+        return self.names(is_global & ((self.symbol_sections > 0) == defined))
+
+    def names(self, chosen: np.ndarray) -> frozenset[str]:
+        starts = (self.symbol_names + self.symbols["name"][chosen].astype(np.int64)).tolist()
         return frozenset(decode(self.data[at : self.data.index(0, at)]) for at in starts)
 
     def relocations(self) -> tuple[np.ndarray, np.ndarray]:

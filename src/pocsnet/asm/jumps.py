@@ -1,14 +1,15 @@
 """Jumps, calls and returns that go to the result of arithmetic, and so may land anywhere."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from pocsnet.asm.isa.decoding import mask_of
 from pocsnet.asm.isa.instruction import NO_UNIT, Flow, Instruction, Isa
 from pocsnet.asm.labels import Labels
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.probe import Probe
 from pocsnet.asm.step import Step
 
 _LOOK_BACK = 512  # statements, over all paths to a jump, in which its target is looked for
@@ -17,7 +18,6 @@ _NEVER_FALLS = (Flow.JUMP, Flow.INDIRECT, Flow.RETURN)
 _DISPLACED = re.compile(r"jalr \w+, (?!0\()")
 _COPIES = re.compile(r"[cfuv]?mov.*|csel|fmv.*|xchg|push|pop|leave|(ld|st).*|sd|l[bhw]u?")
 _LOW_PART = re.compile(r"lo12:|lo\(")  # of an address that is built in two instructions
-_LLVM_SIZE = re.compile(r'\.size\s+"?(.+?)"?, \.Lfunc_end\d+-')
 
 Slot = tuple[int, int]  # in memory: a base register and an offset
 
@@ -31,50 +31,53 @@ class Trail(NamedTuple):
     is_narrow: bool = False  # some part was loaded that is narrower than a pointer
 
 
-def compiled_functions(source: Source, labels: Labels) -> set[str]:
-    """Those that a compiler wrote, which take their targets from tables and return to the caller.
+def computed_jump(isa: Isa, probed: Probe, labels: Labels, inline: Iterable[int]) -> int | None:
+    """The first such statement that was written by hand, as those in `inline` are."""
+    steps, compiled = probed.steps, labels.compiled
+    starts, names, inline = [*labels.functions], ["", *labels.functions.values()], set(inline)
 
-    GCC marks all assembly that it did not write. LLVM need not, outside its own functions.
-    """
-    names = set()
-    for _, statement in source.select(Kind.DIRECTIVE):
-        if statement.word == ".ident" and '"GCC: ' in statement.text:
-            return {"", *labels.functions.values()}
-        if statement.word == ".size" and (found := _LLVM_SIZE.match(statement.text)):
-            names.add(found[1])
-    return names
+    def function(index: int) -> str:
+        return names[bisect_right(starts, index)]
 
-
-def computed_jump(
-    steps: Sequence[Step | None], labels: Labels, isa: Isa, candidates: Iterable[tuple[int, bool]]
-) -> int | None:
-    """The first candidate that is such a jump. With each comes whether it may be using a table."""
+    jumps = [
+        (index, step.instructions[: place + 1])
+        for index, step in probed.notable.items()
+        if step.flow and not step.symbolic and (index in inline or function(index) not in compiled)
+        for place, one in enumerate(step.instructions)
+        if one.flow in _THROUGH_POINTER
+    ]
     branches: dict[int, list[int]] = defaultdict(list)
-    for index, has_table in candidates:
-        step = steps[index]
-        if step and step.flow in _THROUGH_POINTER and not step.symbolic:
-            for branch, label in () if branches else labels.targets.items():
-                branches[label].append(branch)
-            if _is_computed(steps, branches, isa, index, has_table):
-                return index
+    tabled = set()  # the functions with labels that a table may list
+    for origin, target, _, _ in labels.references if jumps else ():
+        if labels.targets.get(origin) == target:
+            branches[target].append(origin)
+        elif not steps[origin] and labels.in_code[target] and target not in labels.functions:
+            tabled.add(function(target))
+    for index, instructions in jumps:
+        trail = _first_trail(instructions, isa)
+        if _is_computed(steps, branches, isa, (index, trail), function(index) in tabled):
+            return index
     return None
+
+
+def _first_trail(instructions: Sequence[Instruction], isa: Isa) -> Trail:
+    *earlier, jump = instructions
+    units = 0 if any(one.loads for one in jump.accesses) else jump.reads & ~(1 << isa.stack_pointer)
+    trail = Trail(units, frozenset(_slots(jump, stores=False)), bool(_DISPLACED.match(jump.text)))
+    for instruction in reversed(earlier):
+        trail = _before(instruction, trail, isa)
+    return trail
 
 
 def _is_computed(
     steps: Sequence[Step | None],
     branches: dict[int, list[int]],
     isa: Isa,
-    index: int,
+    start: tuple[int, Trail],
     has_table: bool,
 ) -> bool:
-    """Follow the target backwards along every path. A table's entries are narrow distances."""
-    *earlier, jump = cast(Step, steps[index]).instructions
-    units = 0 if any(one.loads for one in jump.accesses) else jump.reads & ~(1 << isa.stack_pointer)
-    trail = Trail(units, frozenset(_slots(jump, stores=False)), bool(_DISPLACED.match(jump.text)))
-    for instruction in reversed(earlier):
-        trail = _before(instruction, trail, isa)
-    waiting = [(index, trail)]
-    seen = set(waiting)
+    """Follow a trail backwards along every path. A table's entries are narrow distances."""
+    waiting, seen = [start], {start}
     for count, (at, trail) in enumerate(waiting):
         if trail.is_narrow and has_table:
             continue

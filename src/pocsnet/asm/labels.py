@@ -18,8 +18,10 @@ from pocsnet.asm.source import NAME, Kind, Source
 # The names that compilers give to labels that only debug data refers to.
 _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
 _LABEL = re.compile(rf"({NAME}++)(?=(\({NAME}++\))?)")  # C macros spell labels as in L(loop)
+_QUOTED = re.compile(r'"([^"]*)"')
 _SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
 _PLAIN_BRANCH = re.compile(r"[\w.]+ (?:#?\w+,)*([\w.$]+)")
+_LLVM_SIZE = re.compile(r'\.size\s+"?(.+?)"?, \.Lfunc_end\d+-"?\1"?')
 _NUMERIC = re.compile(r"(\d+)([bf])")
 _ANCHOR_USE = re.compile(r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*$")
 
@@ -51,11 +53,15 @@ class Labels:
     undefined: frozenset[str]  # the symbols that the assembler left to other files
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
+    # The functions that a compiler wrote: they jump through tables, and return to their callers.
+    compiled: set[str] = field(default_factory=set)
     references: list[Reference] = field(default_factory=list)
     uses: dict[int, Use] = field(default_factory=dict)
     targets: dict[int, int] = field(default_factory=dict)  # the label of each direct branch or call
     debug_only: set[int] = field(default_factory=set)
     anchors: set[int] = field(default_factory=set)
+    unplaced: frozenset[str] = frozenset()  # symbols in code that macros or assignments define
+    adds_to_unplaced: int | None = None  # a statement that gives an offset from one of those
 
     def add(self, reference: Reference) -> None:
         source, target, use, offset = reference
@@ -82,6 +88,7 @@ def read_labels(source: Source, probed: Probe, definitions: Definitions) -> Labe
     in_code = bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data)
     labels = Labels(in_code, probed.exported, probed.undefined)
     _find_labels(source, labels)
+    labels.unplaced = probed.in_code.difference(labels.places)
     _find_macro_functions(source, probed, labels)
     _find_references(source, probed, labels, definitions)
     for statement in definitions.included:
@@ -103,7 +110,7 @@ _NO_REFERENCES = NEUTRAL | STRING_WORDS | SECTION_WORDS | {".attribute", ".inclu
 
 def _find_labels(source: Source, labels: Labels) -> None:
     declared: set[str] = set()
-    code_follows = is_past_label = False
+    code_follows = is_past_label = is_gcc = False
     label, directive, done = Kind.LABEL, Kind.DIRECTIVE, len(source.statements)
     others = list(source.where(~source.mask(Kind.INSTRUCTION, Kind.TEMPLATE)))
     for index, statement in reversed(others):
@@ -115,19 +122,24 @@ def _find_labels(source: Source, labels: Labels) -> None:
             is_past_label = True
         elif word in DECLARATIONS:
             declared.update(name.strip('"') for name in _SYMBOL.findall(statement.text)[1:])
+        elif word == ".size" and (found := _LLVM_SIZE.fullmatch(statement.text)):
+            labels.compiled.add(found[1])
         elif kind is directive and word not in NEUTRAL and not _KEEPS_PLACE.match(word):
             # Data that runs straight into an instruction is an instruction, spelled in bytes.
             code_follows = code_follows and not is_past_label and word in DATA_WORDS
+            is_gcc = is_gcc or (word == ".ident" and '"GCC: ' in statement.text)
         labels.in_code[index] = code_follows
     named = []
     for name, places in labels.places.items():
         places.reverse()
-        if not (name.startswith(".L") or name.isdigit() or "(" in name):
+        if name in labels.compiled or not (name.startswith(".L") or name.isdigit() or "(" in name):
             named += [(place, name) for place in places if labels.in_code[place]]
     named.sort()
     labels.functions = {
         place: name for place, name in named if name in declared or place == named[0][0]
     }
+    if is_gcc:  # it marks all assembly that it did not write, as LLVM does only within functions
+        labels.compiled = {"", *labels.functions.values()}
 
 
 def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None:
@@ -173,7 +185,7 @@ def _plain_target(branch: str) -> str | None:
 _KEEPS_PLACE = re.compile(r"=|\.(set|equ|if|else|endif|reloc|unreq)")
 _SIZE = re.compile(r"\.size\b.*")
 _BEFORE = re.compile(r"(\w\s*)?([-+])[\s(]*$")
-_AFTER = re.compile(r"[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
+_AFTER = re.compile(r"(?:@\w+)?[\s)]*([-+])\s*(\(?)\s*([\w.$]*)\s*([-+*/<>&|]?)")
 
 
 def _references(
@@ -183,22 +195,31 @@ def _references(
     added_to = len(text) if any(one.adds_to_argument for one in called) else 0
     if called:
         text = _SIZE.sub("", definitions.expanded(text))
-    places = labels.places
-    for match in _LABEL.finditer(text):
-        name, argument = match.groups()
-        name = name + argument if argument and name + argument in places else name
-        if name not in places and not (name[0] in "$." or name[0].isdigit()):  # as registers are
-            continue
-        start, end = match.start(), match.start() + len(name)
-        name = name.removeprefix("$")  # AT&T's mark of an immediate
-        targets = labels.resolve(name, index) if name else []
-        if not targets:
+    for name, start, end in _names(text, labels):
+        targets = labels.resolve(name, index)
+        if not (targets or name in labels.unplaced):
             continue
         before = text[max(start - 32, 0) : start]
         kind = Use.ANCHOR if _ANCHOR_USE.search(before) else use
         offset = None if end <= added_to else _offset(before, text, end, definitions.table)
+        if not targets and offset != 0:
+            labels.adds_to_unplaced = index
         for target in targets:
             yield Reference(index, target, kind, offset)
+
+
+def _names(text: str, labels: Labels) -> Iterator[tuple[str, int, int]]:
+    """Whatever may name a label, with its start and end."""
+    places = labels.places
+    for quoted in _QUOTED.finditer(text) if '"' in text else ():
+        if quoted[1] in places:  # any other may be the argument of a macro
+            yield quoted[1], *quoted.span()
+            text = text.replace(quoted[0], " " * len(quoted[0]), 1)
+    for match in _LABEL.finditer(text):
+        name, argument = match.groups()
+        name = name + argument if argument and name + argument in places else name
+        if bare := name.removeprefix("$"):  # AT&T's mark of an immediate
+            yield bare, match.start(), match.start() + len(name)
 
 
 def _offset(before: str, text: str, end: int, constants: Container[str]) -> int | None:

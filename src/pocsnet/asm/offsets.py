@@ -9,7 +9,7 @@ from itertools import chain
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS
 from pocsnet.asm.isa.instruction import Flow, Isa
-from pocsnet.asm.jumps import compiled_functions, computed_jump
+from pocsnet.asm.jumps import computed_jump
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
@@ -61,6 +61,8 @@ def measured_code(
                 whole.add(function(target))
             elif target not in labels.functions or function(origin) == function(target):
                 suspects.add((function(origin), function(target)))
+            elif definitions.macros_of(source.statements[origin].text):
+                suspects.add((range(origin, origin + 1), function(target)))
 
     naming = {reference.source for reference in labels.references}
     for index, step in probed.notable.items():
@@ -72,25 +74,12 @@ def measured_code(
             if not step.flow or set(_IDENTIFIER.findall(operand)) <= definitions.table.keys():
                 whole.add(function(index))
 
-    compiled = compiled_functions(source, labels)
-    by_hand = [
-        index
-        for index, step in probed.notable.items()
-        if step.flow
-        and not step.symbolic
-        and labels.functions.get(function(index).start, "") not in compiled
-    ]
-    if by_hand := [*by_hand, *chain.from_iterable(inline)]:
-        tabled = {
-            function(one.target)
-            for one in labels.references
-            if not steps[one.source] and one.target not in labels.functions
-            if labels.in_code[one.target]
-        }
-        candidates = ((index, function(index) in tabled) for index in by_hand)
-        if (jump := computed_jump(steps, labels, isa, candidates)) is not None:
-            # The address may have come from any function of the file, or be a return address.
-            yield range(len(steps)), f"line {source.line(jump)} jumps to a computed address"
+    # The address may lie in any function of the file.
+    culprit = labels.adds_to_unplaced
+    if culprit is None:
+        culprit = computed_jump(isa, probed, labels, chain.from_iterable(inline))
+    if culprit is not None:
+        yield range(len(steps)), f"line {source.line(culprit)} computes the address of code"
 
     jumps = {
         user: any(_may_jump_anywhere(source, steps, index, definitions) for index in user)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS
-from pocsnet.asm.isa.instruction import Flow, Isa
+from pocsnet.asm.isa.instruction import NO_UNIT, Flow, Isa
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
@@ -56,6 +56,7 @@ def find_pins(
         ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
+        (_bare_names(source, probed), "its operand may be a macro that was not given with -D"),
         *measured_code(source, isa, probed, labels, definitions, inline),
         *_exception_ranges(source, labels),
         *fenced,
@@ -109,6 +110,16 @@ def _jump_table_targets(source: Source, probed: Probe, labels: Labels) -> set[in
     targets = {index for index in listed - others if _BLOCK_LABEL.fullmatch(statements[index].text)}
     has_jump = targets and Flow.INDIRECT in {step.flow for step in probed.notable.values()}
     return targets if has_jump else set()
+
+
+def _bare_names(source: Source, probed: Probe) -> list[int]:
+    """On x86 a name that stands for a register assembles even if undefined: as an address."""
+    return [
+        index
+        for index, step in (probed.notable.items() if source.preprocessed else ())
+        for one in (step.instructions if step.relocated else ())
+        if not one.pc_relative and any(at.base == at.index == NO_UNIT for at in one.accesses)
+    ]
 
 
 def _sequences(source: Source, probed: Probe) -> Pins:

@@ -32,8 +32,9 @@ class Probe:
     """By statement; a statement that was not assembled, or not as one piece, has no step."""
 
     steps: list[Step | None]
-    exported: frozenset[str]  # the global symbols that it defines
-    undefined: frozenset[str]
+    exported: frozenset[str] = frozenset()  # the global symbols that it defines
+    undefined: frozenset[str] = frozenset()
+    in_code: frozenset[str] = frozenset()  # the symbols of executable sections, however defined
 
     @cached_property
     def has_step(self) -> np.ndarray:
@@ -65,7 +66,7 @@ def probe(
     firsts, peerless = repeats.divide(source)
     new = np.zeros_like(wanted)
     new[firsts + peerless] = True
-    found = Probe([None] * len(new), frozenset(), frozenset())
+    found = Probe([None] * len(new))
     if new.any() or not wanted.any():
         try:
             found = _assembled(source, isa, assembler, definitions, new, wanted & ~new)
@@ -94,7 +95,7 @@ def _assembled(
         message = f"{source.place(culprit)}: {error}: {statements[culprit].text[:200]}"
         raise AssemblyError(message, source.line(culprit)) from None
 
-    offsets, sections = _marks(result, len(statements) + 1)
+    offsets, sections, is_mark = _marks(result, len(statements) + 1)
     found = wanted & (sections[:-1] > 0) & (sections[:-1] == sections[1:])
     indices = np.flatnonzero(found & (offsets[1:] > offsets[:-1]))
     starts, stops = offsets[indices], offsets[indices + 1]
@@ -114,7 +115,9 @@ def _assembled(
             steps[index] = known[key]
         else:
             steps[index] = plain_step(instructions)
-    return Probe(steps, result.global_names(True), result.global_names(False))
+    is_code = result.sections["flags"][result.symbol_sections] & elf.CODE_SECTION != 0
+    in_code = result.names(is_code & ~is_mark)
+    return Probe(steps, result.global_names(True), result.global_names(False), in_code)
 
 
 def _symbolic_step(
@@ -149,8 +152,8 @@ def _marked_text(source: Source, wanted: np.ndarray, left_out: np.ndarray) -> st
     return "\n".join(lines) + "\n"
 
 
-def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The offset in the file and the section of each mark; section 0 if it was not assembled."""
+def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each mark's offset in the file and section (0 if not assembled); which symbols are marks."""
     width = len(_MARK) + _DIGITS
     data = np.frombuffer(result.data + bytes(width), np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(data, width)
@@ -160,7 +163,7 @@ def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray]:
     offsets, sections = np.zeros((2, count), np.int64)
     sections[numbers] = homes = result.symbol_sections[ours]
     offsets[numbers] = result.symbols["value"][ours] + result.sections["offset"][homes]
-    return offsets, sections
+    return offsets, sections, ours
 
 
 def _relocation_kinds(result: elf.Object, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

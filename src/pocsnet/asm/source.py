@@ -199,18 +199,20 @@ def _pattern(isa_name: str, preprocessed: bool) -> re.Pattern[str]:
     # Without the preprocessor these lines are comments, but the build may still run it.
     directive = rf"[ \t]*+(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
     cpp = rf"#(?:{directive or _CPP_WORDS})\b"
-    cpp_line = rf"{cpp}(?:[^\n\\/\"]++|{_STRING}|{_BLOCK_COMMENT}|//{rest}|\\\r?\n|[\\/])*+"
-    opener = "/(?!\\*)" if isa_name == "x86_64" else "//"
+    # The preprocessor takes no other comment for one, so a block comment can start inside them.
+    line = rf"(?:[^\n\\/\"]++|{_STRING}|{_BLOCK_COMMENT}|//{rest}|\\\r?\n|[\\/])*+"
+    line = line if preprocessed else rest
+    openers = rf"//{rest}|(?!{cpp})#{line}" + (rf"|/(?!\*){line}" if isa_name == "x86_64" else "")
     hash_is_operand = isa_name == "aarch64"
-    trailing = "//" if hash_is_operand else "(?://|#)"
+    trailing = f"//{rest}" if hash_is_operand else f"//{rest}|#{line}"
     plain = r"""[^\n;"'/\\""" + ("]" if hash_is_operand else "#]")
     joined = r"\\\r?\n|" if preprocessed else ""
     return re.compile(
-        rf"(?:[ \t\r\n\f\v;\ufeff]++|{_BLOCK_COMMENT}|(?:{opener}|(?!{cpp})#){rest})*+"
-        rf"(?:({cpp_line if preprocessed else cpp + rest})"
+        rf"(?:[ \t\r\n\f\v;\ufeff]++|{_BLOCK_COMMENT}|{openers})*+"
+        rf"(?:({cpp}{line})"
         rf'|({NAME}++(?:\({NAME}++\))?|"[^"\n]*+")[ \t]*+:'
         rf"|((?:{plain}++|{_STRING}|{_CHARACTER}|{_BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
-        rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing}{rest})?(?:\n|\Z)|;)?",
+        rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing})?(?:\n|\Z)|;)?",
         re.S,
     )
 

@@ -10,7 +10,6 @@ from itertools import chain
 
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.asm.jumps import compiled_functions
 from pocsnet.asm.labels import Use
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
@@ -253,7 +252,7 @@ class _Router:
         program, layout = self.program, self.layout
         for number in self._variant_blocks():  # its callees must keep what it keeps
             self.outside[self.count + number] = EVERYTHING
-        compiled = compiled_functions(program.source, program.labels)
+        compiled = program.labels.compiled
         if any(block.function not in compiled for block in program.blocks):
             starts = map(layout.leads_to, layout.exported | layout.typed)
             entries = {*starts, *chain.from_iterable(self.calls[: self.count])}
