@@ -3,7 +3,6 @@ import shlex
 import subprocess
 
 import pytest
-import typer
 from commands import EXAMPLE, POCSNET, SHUFFLING, pocsnet
 from shuffling import CPUS
 from toolchains import EACH_COMPILER, PROGRAMS, driver, output_of, run
@@ -172,6 +171,6 @@ def test_it_serves_as_a_launcher_in_cmake(project):
 def test_flags_that_renaming_would_defeat_turn_it_off(flag, renames, monkeypatch):
     chosen = []
     monkeypatch.setattr(Wrapper, "run", lambda self: chosen.append(self.options))
-    with pytest.raises(typer.Exit):
-        cc(["gcc", flag, "-ffixed-x9", "-c", "a.c"], "cortex-a55", rename=True)
+    with pytest.raises(SystemExit):
+        cc(["--cpu", "cortex-a55", "--rename", "--", "gcc", flag, "-ffixed-x9", "-c", "a.c"])
     assert [(one.rename, one.reserve) for one in chosen] == [(renames, ("x9",))]

@@ -3,12 +3,12 @@ import subprocess
 from collections import Counter
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from pocsnet.asm.assembler import Assembler, assemble
 from pocsnet.asm.isa import ISA_NAMES, get_isa
 from pocsnet.asm.isa.instruction import Flow
-from pocsnet.cli.dataset import app
+from pocsnet.cli.dataset import dataset
 from pocsnet.errors import InputError
 from pocsnet.training.data.binaries import is_built_by_gcc
 from pocsnet.training.data.records import Record, Split, read_records
@@ -62,7 +62,7 @@ def mine(tmp_path):
             (tmp_path / "in" / name).write_bytes(data)
         output = tmp_path / "out.parquet"
         arguments = ["mine", *(str(tmp_path / path) for path in paths), "-o", str(output), *options]
-        run.messages = CliRunner().invoke(app, arguments, catch_exceptions=False).stderr
+        run.messages = CliRunner().invoke(dataset, arguments, catch_exceptions=False).stderr
         return read_records(output)
 
     return run

@@ -6,8 +6,7 @@ from commands import EXAMPLE, pocsnet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training.labelled import plain_records
 
-from pocsnet.cli.evaluate import evaluate
-from pocsnet.cli.train import train
+from pocsnet.cli.app import app
 from pocsnet.errors import InputError
 from pocsnet.model.kinds import Features
 from pocsnet.training.checkpoints import read_checkpoint
@@ -17,6 +16,20 @@ from pocsnet.training.recipe import Mode
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 SMALL = ["--steps", 10, "--batch", 100, "--width", 16, "--depth", 1, "--device", "cpu"]
 ARM_BLOCK = Record("aarch64", bytes.fromhex("0004009121040091"), 2)
+
+
+def call(*words, **options):
+    """Run a command in this process, so that its errors are raised."""
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    app([*map(str, words), *flags], standalone_mode=False)
+
+
+def train(data, output, **options):
+    call("train", data, output=output, **options)
+
+
+def evaluate(data, model, **options):
+    call("evaluate", data, "--json", model=model, **options)
 
 
 @pytest.fixture
@@ -53,13 +66,13 @@ def test_two_processes_train_a_model_that_schedules_and_scores(data, tmp_path):
         ({"entropy": -1}, "must not be negative"),
         ({"sweeps": 0}, "1 or more sweeps"),
         ({"mode": Mode.REINFORCEMENT, "features": Features.CODE}, "needs timing features"),
-        ({"mode": Mode.REINFORCEMENT, "cpu": ["cortex-a55"]}, "no block is for cortex-a55"),
-        ({"cpu": ["atom"]}, "do not depend on a CPU"),
+        ({"mode": Mode.REINFORCEMENT, "cpu": "cortex-a55"}, "no block is for cortex-a55"),
+        ({"cpu": "atom"}, "do not depend on a CPU"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(data, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        train([data], tmp_path / "run", **options)
+        train(data, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
 
 
@@ -74,11 +87,11 @@ def test_bad_options_are_refused_before_anything_is_written(data, tmp_path, opti
 def test_unusable_training_data_is_refused(data, tmp_path, records, message):
     write_records(data, records)
     with pytest.raises(InputError, match=message):
-        train([data], tmp_path / "run")
+        train(data, tmp_path / "run")
 
 
 def test_evaluation_selects_blocks_and_refuses_a_mismatch(data, capsys):
-    evaluate(data, "default", split="validation", as_json=True)
+    evaluate(data, "default", split="validation")
     assert json.loads(capsys.readouterr().out)["blocks"] == 30
     with pytest.raises(InputError, match="no block to score"):
         evaluate(data, "default", length=7)
@@ -93,28 +106,28 @@ def test_a_folder_that_cannot_hold_the_run_is_refused(data, tmp_path):
     (tmp_path / "model.onnx").write_text("kept")
     for output, message in ((tmp_path, "overwritten"), (data, "a file"), (data / "\udcff", "UTF")):
         with pytest.raises(InputError, match=message):
-            train([data], output, steps=1)
+            train(data, output, steps=1)
     assert (tmp_path / "model.onnx").read_text() == "kept"
 
 
 def test_a_rerun_notices_another_start_or_an_edited_cpu_file(data, tmp_path):
     board, first, second = tmp_path / "board.toml", tmp_path / "first", tmp_path / "second"
     board.write_text('format = 1\nextends = "atom"\n')
-    options = {"mode": Mode.REINFORCEMENT, "cpu": [str(board)], "steps": 1, "width": 8, "depth": 1}
-    train([data], first, **options)
+    options = {"mode": Mode.REINFORCEMENT, "cpu": str(board), "steps": 1, "width": 8, "depth": 1}
+    train(data, first, **options)
     for _ in range(2):
-        train([data], second, start_from=first, **options)
+        train(data, second, start_from=first, **options)
     with pytest.raises(InputError, match="starting point"):
-        train([data], first, start_from=second, **options)
+        train(data, first, start_from=second, **options)
     board.write_text(board.read_text() + "issue_width = 1")
     with pytest.raises(InputError, match="CPU checksum"):
-        train([data], first, **options)
+        train(data, first, **options)
 
 
 def test_labels_for_one_cpu_never_pass_for_another(data, tmp_path):
     write_records(data, [ARM_BLOCK._replace(label=Label((1, 0), "search", "cortex-a55"))])
     with pytest.raises(InputError, match="labels are for cortex-a55"):
-        train([data], tmp_path / "run", cpu=["cortex-a53"])
+        train(data, tmp_path / "run", cpu="cortex-a53")
     with pytest.raises(InputError, match="labels are for cortex-a55"):
         evaluate(data, "default", cpu="cortex-a53")
 
@@ -125,5 +138,5 @@ def test_mixed_data_with_labels_from_a_cpu_file_can_be_scored(data, tmp_path, ca
     write_records(data, [labelled, *plain_records(2)])
     with pytest.raises(InputError, match="give its file with --cpu"):
         evaluate(data, "default")
-    evaluate(data, "default", cpu=str(tmp_path / "board.toml"), as_json=True)
+    evaluate(data, "default", cpu=str(tmp_path / "board.toml"))
     assert json.loads(capsys.readouterr().out)["blocks"] == 3

@@ -27,7 +27,7 @@ def main() -> None:
         # These use no BLAS, whose idle threads spin for 0.1 s each once NumPy is imported.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        _run(command)
+        _run()
     except SystemExit as stop:
         if command in _SCHEDULING and not stop.code:
             _leave()
@@ -36,11 +36,11 @@ def main() -> None:
         gc.freeze()  # spares the interpreter a last collection of everything
 
 
-def _run(command: str) -> None:
-    from pocsnet.cli.app import app_for
+def _run() -> None:
+    from pocsnet.cli.app import app
 
     try:
-        app_for(command)()
+        app()
     except InputError as error:
         _fail(str(error))
     except OSError as error:

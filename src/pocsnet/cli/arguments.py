@@ -1,12 +1,13 @@
 """Options that several commands share."""
 
 import shlex
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from functools import partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+import click
 
 from pocsnet.asm.graph import Memory
 from pocsnet.errors import InputError
@@ -15,50 +16,108 @@ from pocsnet.options import MAX_EFFORT, Options, Scheduler
 if TYPE_CHECKING:
     from pocsnet.asm.assembler import Assembler
 
-CpuOption = Annotated[
-    str, Option("--cpu", metavar="NAME|FILE.toml", help="The CPU; `pocsnet cpus` lists them.")
-]
-SchedulerOption = Annotated[Scheduler, Option(help="Who proposes the order.")]
-EffortOption = Annotated[
-    int, Option(min=0, max=MAX_EFFORT, help="How much to search; 0 is one proposal.")
-]
-MemoryOption = Annotated[
+Command = Callable[..., None]
+
+PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+
+
+def choice(name: str, kind: type[StrEnum], **settings: Any) -> Callable[[Command], Command]:
+    """An option that takes the value of one of these members."""
+    if "default" in settings:
+        settings["default"] = settings["default"].value  # or the help would show its name
+    return click.option(
+        name,
+        type=click.Choice([member.value for member in kind]),
+        callback=lambda context, option, value: value and kind(value),
+        **settings,
+    )
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+cpu = click.option(
+    "--cpu", metavar="NAME|FILE.toml", required=True, help="The CPU; `pocsnet cpus` lists them."
+)
+effort = partial(
+    click.option,
+    "--effort",
+    type=click.IntRange(0, MAX_EFFORT),
+    help="How much to search; 0 is one proposal.",
+)
+memory = partial(
+    choice,
+    "--memory",
     Memory,
-    Option(
-        help="Which accesses may swap. ordered: none. plain: you state that there is no volatile "
-        "or atomic access. noalias: also that different pointer registers mean different objects."
+    help="Which accesses may swap. ordered: none. plain: you state that there is no volatile "
+    "or atomic access. noalias: also that different pointer registers mean different objects.",
+)
+seed = partial(click.option, "--seed", type=click.IntRange(0), default=0, help="Seeds the search.")
+jobs = partial(
+    click.option, "--jobs", "-j", type=click.IntRange(1), default=1, help="Cores to use."
+)
+output = partial(click.option, "--output", "-o", type=PATH)
+report = click.option(
+    "--report", type=PATH, metavar="FILE.json|FILE.html", help="Write a report of every block."
+)
+assembler = click.option(
+    "--assembler",
+    metavar="CMD",
+    default="",
+    show_default=False,
+    help="Assemble with CMD, such as `as` or `gcc -c`.",
+)
+reading = _together(
+    assembler,
+    click.option(
+        "-I",
+        "include",
+        type=PATH,
+        multiple=True,
+        metavar="FOLDER",
+        help="Where to look for includes.",
     ),
-]
-RenameOption = Annotated[
-    bool,
-    Option("--rename", help="Also reassign temporaries; other files must follow the standard ABI."),
-]
-ReserveOption = Annotated[
-    list[str] | None, Option(metavar="REGISTER,...", help="Registers that --rename must not use.")
-]
-ModelOption = Annotated[str, Option(metavar="NAME|PATH", help="The network of `learned`.")]
-SeedOption = Annotated[int, Option(min=0, help="Seeds the search.")]
-JobsOption = Annotated[int, Option("--jobs", "-j", min=1, help="Cores to use.")]
-FunctionOption = Annotated[
-    list[str] | None, Option("--function", metavar="NAME", help="Only this function; repeatable.")
-]
-ReportOption = Annotated[
-    Path | None, Option(metavar="FILE.json|FILE.html", help="Write a report of every block.")
-]
-AssemblerOption = Annotated[
-    str,
-    Option(metavar="CMD", show_default=False, help="Assemble with CMD, such as `as` or `gcc -c`."),
-]
-IncludeOption = Annotated[
-    list[Path] | None, Option("-I", metavar="FOLDER", help="Where to look for includes.")
-]
-DefineOption = Annotated[
-    list[str] | None, Option("-D", metavar="NAME[=VALUE]", help="Define a macro or symbol.")
-]
+    click.option(
+        "-D", "define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro or symbol."
+    ),
+)
+rules = _together(
+    memory(default=Options.memory),
+    click.option(
+        "--rename",
+        is_flag=True,
+        help="Also reassign temporaries; other files must follow the standard ABI.",
+    ),
+    click.option(
+        "--reserve",
+        multiple=True,
+        metavar="REGISTER,...",
+        callback=lambda context, option, lists: tuple(",".join(lists).replace(",", " ").split()),
+        help="Registers that --rename must not use.",
+    ),
+)
+# The fields of Options, by name.
+scheduling = _together(
+    choice("--scheduler", Scheduler, default=Options.scheduler, help="Who proposes the order."),
+    effort(default=Options.effort),
+    rules,
+    click.option(
+        "--function",
+        "functions",
+        multiple=True,
+        metavar="NAME",
+        help="Only this function; repeatable.",
+    ),
+    click.option(
+        "--model", default=Options.model, metavar="NAME|PATH", help="The network of `learned`."
+    ),
+    seed(),
+)
 
 
 def assembler_from(
-    command: str, include: list[Path] | None, define: list[str] | None
+    command: str, include: Iterable[Path], define: Iterable[str] = ()
 ) -> "Assembler":
     from pocsnet.asm.assembler import Assembler
 
@@ -66,18 +125,7 @@ def assembler_from(
         words = shlex.split(command)
     except ValueError as error:
         raise InputError(f"--assembler {command}: {error}") from None
-    return Assembler(tuple(words), tuple(include or ()), tuple(define or ()))
-
-
-def options_from(given: Mapping[str, Any]) -> Options:
-    """The options of scheduling, from a command's parameters by name."""
-    reserve, functions = registers_from(given["reserve"]), tuple(given["function"] or ())
-    values = {**given, "reserve": reserve, "functions": functions}
-    return Options(**{one.name: values[one.name] for one in fields(Options)})
-
-
-def registers_from(reserve: list[str] | None) -> tuple[str, ...]:
-    return tuple(name for names in reserve or () for name in names.replace(",", " ").split())
+    return Assembler(tuple(words), tuple(include), tuple(define))
 
 
 def read_input(path: Path) -> tuple[str, str]:

@@ -1,9 +1,9 @@
 """`pocsnet check`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
@@ -12,16 +12,22 @@ from pocsnet.cli.progress import tell
 MOST_SHOWN = 10
 
 
+@click.command(short_help="Prove that two files do the same.")
+@click.argument("before", metavar="BEFORE.s", type=shared.PATH)
+@click.argument("after", metavar="AFTER.s", type=shared.PATH)
+@shared.cpu
+@shared.rules
+@shared.reading
 def check(
-    before: Annotated[Path, typer.Argument(metavar="BEFORE.s")],
-    after: Annotated[Path, typer.Argument(metavar="AFTER.s")],
-    cpu: shared.CpuOption,
-    memory: shared.MemoryOption = Memory.ORDERED,
-    rename: shared.RenameOption = False,
-    reserve: shared.ReserveOption = None,
-    assembler: shared.AssemblerOption = "",
-    include: shared.IncludeOption = None,
-    define: shared.DefineOption = None,
+    before: Path,
+    after: Path,
+    cpu: str,
+    memory: Memory,
+    rename: bool,
+    reserve: tuple[str, ...],
+    assembler: str,
+    include: tuple[Path, ...],
+    define: tuple[str, ...],
 ) -> None:
     """Prove that two files do the same; exit with 1 if that fails."""
     from pocsnet.asm.isa import get_isa
@@ -33,11 +39,11 @@ def check(
     tool = shared.assembler_from(assembler, include, define)
     old = read_program(*shared.read_input(before), get_isa(target.isa), tool)
     new = old.reread(*shared.read_input(after))
-    found = differences(old, new, memory, target.errata, rename, shared.registers_from(reserve))
+    found = differences(old, new, memory, target.errata, rename, reserve)
     for difference in found[:MOST_SHOWN]:
         tell(f"not proved equivalent: {difference.message}")
     if len(found) > MOST_SHOWN:
         tell(f"and {len(found) - MOST_SHOWN:,} more blocks")
     if found:
-        raise typer.Exit(1)
+        sys.exit(1)
     tell(f"equivalent: {len(old.blocks):,} blocks checked")

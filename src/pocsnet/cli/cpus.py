@@ -2,19 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
+from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
 
-app = typer.Typer(rich_markup_mode=None)
 
-
-@app.callback(invoke_without_command=True)
-def cpus(context: typer.Context) -> None:
+@click.group(invoke_without_command=True, short_help="List or import CPU descriptions.")
+@click.pass_context
+def cpus(context: click.Context) -> None:
     """List the shipped CPU descriptions, or import another."""
     if context.invoked_subcommand:
         return
@@ -26,18 +24,13 @@ def cpus(context: typer.Context) -> None:
         print(f"{cpu.name:<18}{cpu.isa:<9}{issue:<22}{len(cpu.timings):>5}  {cpu.source}")
 
 
-@app.command("import")
-def import_cpu(
-    name: Annotated[str, Argument(metavar="NAME", help="LLVM's name for the CPU, as in -mcpu.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="A .toml file; default: standard output.")
-    ] = None,
-    llvm_mca: Annotated[
-        str | None, Option(metavar="PROGRAM", help="Default: llvm-mca-22, then llvm-mca.")
-    ] = None,
-    isa: Annotated[str | None, Option(help="Only for a name that several ISAs have.")] = None,
-) -> None:
-    """Describe any CPU that LLVM models, by measuring llvm-mca."""
+@cpus.command("import", short_help="Describe any CPU that LLVM models.")
+@click.argument("name")
+@shared.output(help="A .toml file; default: standard output.")
+@click.option("--llvm-mca", metavar="PROGRAM", help="Default: llvm-mca-22, then llvm-mca.")
+@click.option("--isa", help="Only for a name that several ISAs have.")
+def import_cpu(name: str, output: Path | None, llvm_mca: str | None, isa: str | None) -> None:
+    """Describe the CPU that LLVM calls NAME, as in -mcpu, by measuring llvm-mca."""
     from pocsnet.cpu.importer.describe import describe
     from pocsnet.cpu.importer.mca import find_mca
     from pocsnet.cpu.writer import to_toml
@@ -54,21 +47,19 @@ def import_cpu(
     tell(f"{cpu.name}: timed {len(cpu.timings):,} forms")
 
 
-@app.command()
-def timing(
-    source: Annotated[Path, Argument(metavar="INPUT", help="An assembly file, or - for stdin.")],
-    cpu: Annotated[str, Option("--cpu", metavar="NAME|FILE.toml")],
-) -> None:
-    """Print the timing of each form in a file, as entries to correct in a CPU file."""
+@cpus.command(short_help="Print the timings that a file uses.")
+@click.argument("source", metavar="INPUT", type=shared.PATH)
+@shared.cpu
+def timing(source: Path, cpu: str) -> None:
+    """Print the timing of each form in INPUT (- for stdin), as entries to correct in a CPU file."""
     from pocsnet.asm.isa import get_isa
     from pocsnet.asm.program import read_program
-    from pocsnet.cli.arguments import read_input
     from pocsnet.cpu import load_cpu
     from pocsnet.cpu.forms import form_of
     from pocsnet.cpu.writer import timing_entries
 
     target = load_cpu(cpu)
-    steps = read_program(*read_input(source), get_isa(target.isa)).steps
+    steps = read_program(*shared.read_input(source), get_isa(target.isa)).steps
     forms = {form_of(one, target.isa) for step in steps if step for one in step.instructions}
     entries = timing_entries({form: target.timings[form] for form in forms & target.timings.keys()})
     if untimed := dict.fromkeys(forms - target.timings.keys(), target.default):

@@ -3,58 +3,75 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option, Typer
+import click
 
 from pocsnet.asm.graph import Memory
-from pocsnet.cli.arguments import CpuOption, EffortOption, JobsOption, MemoryOption, SeedOption
+from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import progress_bar, tell
 from pocsnet.errors import InputError
 from pocsnet.training.data.teaching import Teacher, Teaching
 
-app = Typer(help="Make data sets of basic blocks.", no_args_is_help=True)
-
-CORES = os.cpu_count() or 1
-OutputOption = Annotated[Path, Option("--output", "-o", metavar="DATA", help="A Parquet file.")]
+_output = shared.output(required=True, metavar="DATA", help="A Parquet file.")
 
 
-@app.command()
+@click.group()
+def dataset() -> None:
+    """Make data sets of basic blocks."""
+
+
+@dataset.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=shared.PATH)
+@_output
+@click.option(
+    "--length",
+    type=click.IntRange(1),
+    multiple=True,
+    metavar="N",
+    help="Only blocks of N instructions, branch apart; repeatable.",
+)
+@click.option(
+    "--validation",
+    type=click.FloatRange(0, 1),
+    default=0.1,
+    help="The share of blocks to set aside, by whole programs.",
+)
+@click.option(
+    "--by-path", is_flag=True, help="Count each PATH as one program, instead of each file."
+)
+@click.option("--gcc-only", is_flag=True, help="Pass over binaries that another compiler built.")
+@click.option(
+    "--exclude",
+    type=shared.PATH,
+    multiple=True,
+    metavar="DATA",
+    help="Leave out its blocks; repeatable.",
+)
+@shared.seed(help="Chooses the validation programs.")
 def mine(
-    paths: Annotated[
-        list[Path],
-        Argument(metavar="PATH...", help="ELF files, archives, .s files, BHive CSV, or folders."),
-    ],
-    output: OutputOption,
-    length: Annotated[
-        list[int] | None,
-        Option(min=1, metavar="N", help="Only blocks of N instructions, branch apart; repeatable."),
-    ] = None,
-    validation: Annotated[
-        float, Option(min=0, max=1, help="The share of blocks to set aside, by whole programs.")
-    ] = 0.1,
-    by_path: Annotated[
-        bool, Option("--by-path", help="Count each PATH as one program, instead of each file.")
-    ] = False,
-    gcc_only: Annotated[
-        bool, Option("--gcc-only", help="Pass over binaries that another compiler built.")
-    ] = False,
-    exclude: Annotated[
-        list[Path] | None, Option(metavar="DATA", help="Leave out its blocks; repeatable.")
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Chooses the validation programs.")] = 0,
+    paths: tuple[Path, ...],
+    output: Path,
+    length: tuple[int, ...],
+    validation: float,
+    by_path: bool,
+    gcc_only: bool,
+    exclude: tuple[Path, ...],
+    seed: int,
 ) -> None:
-    """Collect the distinct basic blocks of programs."""
+    """Collect the distinct basic blocks of programs.
+
+    A PATH is an ELF file, an archive, a .s file, a BHive CSV file or a folder.
+    """
     from pocsnet.training.data.mining import Filter, Miner, programs_in
     from pocsnet.training.data.records import Split, check_output, read_records, write_records
     from pocsnet.training.data.splitting import split_by_program
 
-    programs = programs_in(paths, by_path)
-    if output.exists() and any(map(output.samefile, [*programs, *(exclude or ())])):
+    programs = programs_in(list(paths), by_path)
+    if output.exists() and any(map(output.samefile, [*programs, *exclude])):
         raise InputError(f"{output}: the output would overwrite an input")
     check_output(output)
-    excluded = (record for data in exclude or () for record in read_records(data))
-    miner = Miner(Filter(tuple(length or ()), gcc_only), tell, excluded)
+    excluded = (record for data in exclude for record in read_records(data))
+    miner = Miner(Filter(length, gcc_only), tell, excluded)
     with progress_bar(sum(file.stat().st_size for file in programs), False, "mining") as advance:
         for file, program in programs.items():
             miner.add(file, program)
@@ -69,19 +86,26 @@ def mine(
         tell(f"  {split}: {len(sources):,} blocks from {len(set(sources)):,} program(s)")
 
 
-@app.command()
+@dataset.command()
+@click.argument("data", type=shared.PATH)
+@shared.cpu
+@shared.choice("--teacher", Teacher, required=True, help="Whose orders become the labels.")
+@_output
+@shared.memory(default=Memory.PLAIN)
+@shared.effort(default=2)
+@shared.seed()
+@shared.jobs(default=os.cpu_count() or 1)
+@click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 def label(
-    data: Annotated[Path, Argument(metavar="DATA", help="A data set from `dataset mine`.")],
-    cpu: CpuOption,
-    teacher: Annotated[Teacher, Option(help="Whose orders become the labels.")],
-    output: OutputOption,
-    memory: MemoryOption = Memory.PLAIN,
-    effort: EffortOption = 2,
-    seed: SeedOption = 0,
-    jobs: JobsOption = CORES,
-    cluster: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None,
+    data: Path,
+    cpu: str,
+    teacher: Teacher,
+    output: Path,
+    memory: Memory,
+    effort: int,
+    seed: int,
+    jobs: int,
+    cluster: str | None,
 ) -> None:
     """Give each block a teacher's order. After an interruption, the same command continues."""
     from pocsnet.cpu import load_cpu

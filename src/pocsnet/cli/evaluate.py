@@ -2,30 +2,38 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
 
-from typer import Argument, Option
+import click
 
+from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
 from pocsnet.training.recipe import Decode
 
 
+@click.command(short_help="Score a model on a data set.")
+@click.argument("data", type=shared.PATH)
+@click.option("--model", required=True, metavar="NAME|PATH", help="The model to score.")
+@shared.choice("--decode", Decode, default=Decode.VALID, help="How a matrix becomes an order.")
+@click.option(
+    "--split", type=click.Choice(["train", "validation"]), help="Score only this side of the split."
+)
+@click.option("--length", type=click.IntRange(1), help="Score only blocks of this length.")
+@click.option(
+    "--cpu", metavar="NAME|FILE.toml", help="For a timing model, where labels name no CPU."
+)
+@shared.seed(help="Seeds the shuffle of each block.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def evaluate(
-    data: Annotated[Path, Argument(help="A data set from `pocsnet dataset`.")],
-    model: Annotated[str, Option(metavar="NAME|PATH", help="The model to score.")],
-    decode: Annotated[Decode, Option(help="How a matrix becomes an order.")] = Decode.VALID,
-    split: Annotated[
-        Literal["train", "validation"] | None, Option(help="Score only this side of the split.")
-    ] = None,
-    length: Annotated[int | None, Option(min=1, help="Score only blocks of this length.")] = None,
-    cpu: Annotated[
-        str | None,
-        Option(metavar="NAME|FILE.toml", help="For a timing model, where labels name no CPU."),
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Seeds the shuffle of each block.")] = 0,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    data: Path,
+    model: str,
+    decode: Decode,
+    split: str | None,
+    length: int | None,
+    cpu: str | None,
+    seed: int,
+    as_json: bool,
 ) -> None:
-    """Score how well a model restores the labelled order of shuffled blocks."""
+    """Score how well a model restores the labelled order of the shuffled blocks of DATA."""
     from pocsnet.model.inference import load_model
     from pocsnet.training import evaluation
     from pocsnet.training.data.records import Split, read_records

@@ -1,44 +1,44 @@
 """`pocsnet schedule`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
-from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
-from pocsnet.options import Scheduler
+from pocsnet.options import Options
 
 SUFFIXES = (".s", ".S", ".sx")
 
 
+@click.command(short_help="Reorder a file or folder, and check the result.")
+@click.argument("source", metavar="INPUT", type=shared.PATH)
+@shared.cpu
+@shared.output(help="A file or folder; default: standard output.")
+@click.option("--in-place", is_flag=True, help="Replace the input.")
+@click.option("--diff", is_flag=True, help="Print the changes as a unified diff.")
+@shared.scheduling
+@shared.reading
+@shared.report
+@shared.jobs()
 def schedule(
-    source: Annotated[Path, Argument(metavar="INPUT", help="A file, a folder, or - for stdin.")],
-    cpu: shared.CpuOption,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="A file or folder; default: standard output.")
-    ] = None,
-    in_place: Annotated[bool, Option("--in-place", help="Replace the input.")] = False,
-    diff: Annotated[bool, Option("--diff", help="Print the changes as a unified diff.")] = False,
-    scheduler: shared.SchedulerOption = Scheduler.LEARNED,
-    effort: shared.EffortOption = 1,
-    memory: shared.MemoryOption = Memory.ORDERED,
-    rename: shared.RenameOption = False,
-    reserve: shared.ReserveOption = None,
-    function: shared.FunctionOption = None,
-    model: shared.ModelOption = "default",
-    assembler: shared.AssemblerOption = "",
-    include: shared.IncludeOption = None,
-    define: shared.DefineOption = None,
-    report: shared.ReportOption = None,
-    jobs: shared.JobsOption = 1,
-    seed: shared.SeedOption = 0,
+    source: Path,
+    cpu: str,
+    output: Path | None,
+    in_place: bool,
+    diff: bool,
+    assembler: str,
+    include: tuple[Path, ...],
+    define: tuple[str, ...],
+    report: Path | None,
+    jobs: int,
+    **chosen: Any,
 ) -> None:
-    """Reorder the instructions of a file or folder, and check the result."""
+    """Reorder the instructions of INPUT, a file, a folder or - for stdin, and check the result."""
     from pocsnet.cpu import load_cpu
 
-    options = shared.options_from(locals())
+    options = Options(**chosen)
     target = load_cpu(cpu)
     destinations = _destinations(source, output, in_place, diff)
     shared.check_report(report, [*destinations, *destinations.values()])

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
+from pocsnet.cli import arguments as shared
 from pocsnet.model.kinds import Features
 from pocsnet.training.recipe import Architecture, Encoder, Mode, Recipe
 
@@ -16,57 +17,70 @@ if TYPE_CHECKING:
     from pocsnet.training.fitting import Report
 
 
+@click.command()
+@click.argument("data", metavar="DATA...", nargs=-1, required=True, type=shared.PATH)
+@shared.output(metavar="FOLDER", help="Where the run goes.  [default: runs/DATA]")
+@shared.choice("--mode", Mode, default=Recipe.mode, help="What the network learns from.")
+@shared.choice(
+    "--features", Features, help="What it sees.  [default: code to imitate a compiler, else timing]"
+)
+@shared.choice("--encoder", Encoder, help="[default: transformer for code, sage for timing]")
+@click.option("--width", default=Architecture.width, help="Numbers for each instruction.")
+@click.option("--depth", default=Architecture.depth, help="Layers of the encoder.")
+@click.option("--dropout", default=Architecture.dropout, help="In each layer.")
+@click.option("--sweeps", default=Architecture.sweeps, help="Of POPOCS; 0 leaves it out.")
+@click.option(
+    "--cpu",
+    "cpus",
+    multiple=True,
+    metavar="NAME|FILE.toml",
+    help="For unlabelled blocks; repeatable.  [default: all]",
+)
+@click.option("--steps", default=Recipe.steps, help="Stop after this many steps.")
+@click.option("--minutes", type=float, help="Or after this long, if sooner.")
+@click.option("--batch", default=Recipe.batch, help="Instructions a step, in each process.")
+@click.option("--rate", default=Recipe.rate, help="AdamW's highest learning rate.")
+@click.option("--weight-decay", default=Recipe.weight_decay, help="AdamW's.")
+@click.option("--seed", default=Recipe.seed, help="Seeds the weights, shuffles and batches.")
+@click.option(
+    "--entropy",
+    default=Recipe.entropy,
+    help="How much reinforcement rewards uncertain choices at first.",
+)
+@click.option(
+    "--start-from", type=shared.PATH, metavar="FOLDER", help="Begin with the weights of this run."
+)
+@click.option("--half", is_flag=True, help="Store the ONNX weights in 16 bits.")
+@click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to train."
+)
+@shared.jobs(help="Cores for features and simulation.")
 def train(
-    data: Annotated[list[Path], Argument(help="Data sets from `pocsnet dataset`.")],
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output", "-o", metavar="FOLDER", help="Where the run goes.  [default: runs/DATA]"
-        ),
-    ] = None,
-    mode: Annotated[Mode, Option(help="What the network learns from.")] = Recipe.mode,
-    features: Annotated[
-        Features | None,
-        Option(help="What it sees.  [default: code to imitate a compiler, else timing]"),
-    ] = None,
-    encoder: Annotated[
-        Encoder | None, Option(help="[default: transformer for code, sage for timing]")
-    ] = None,
-    width: Annotated[int, Option(help="Numbers for each instruction.")] = Architecture.width,
-    depth: Annotated[int, Option(help="Layers of the encoder.")] = Architecture.depth,
-    dropout: Annotated[float, Option(help="In each layer.")] = Architecture.dropout,
-    sweeps: Annotated[int, Option(help="Of POPOCS; 0 leaves it out.")] = Architecture.sweeps,
-    cpu: Annotated[
-        list[str] | None,
-        Option(metavar="NAME|FILE.toml", help="For unlabelled blocks; repeatable.  [default: all]"),
-    ] = None,
-    steps: Annotated[int, Option(help="Stop after this many steps.")] = Recipe.steps,
-    minutes: Annotated[float | None, Option(help="Or after this long, if sooner.")] = None,
-    batch: Annotated[int, Option(help="Instructions a step, in each process.")] = Recipe.batch,
-    rate: Annotated[float, Option(help="AdamW's highest learning rate.")] = Recipe.rate,
-    weight_decay: Annotated[float, Option(help="AdamW's.")] = Recipe.weight_decay,
-    seed: Annotated[int, Option(help="Seeds the weights, shuffles and batches.")] = Recipe.seed,
-    entropy: Annotated[
-        float, Option(help="How much reinforcement rewards uncertain choices at first.")
-    ] = Recipe.entropy,
-    start_from: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Begin with the weights of this run.")
-    ] = None,
-    half: Annotated[bool, Option("--half", help="Store the ONNX weights in 16 bits.")] = False,
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to train.")] = "auto",
-    jobs: Annotated[
-        int, Option("--jobs", "-j", min=1, help="Cores for features and simulation.")
-    ] = 1,
+    data: tuple[Path, ...],
+    output: Path | None,
+    features: Features | None,
+    encoder: Encoder | None,
+    width: int,
+    depth: int,
+    dropout: float,
+    sweeps: int,
+    start_from: Path | None,
+    half: bool,
+    device: str,
+    jobs: int,
+    **chosen: Any,
 ) -> None:
-    """Train a scheduler. The same command continues a run that was interrupted."""
-    cpus = tuple(cpu or ())
-    recipe = Recipe(mode, cpus, steps, minutes, batch, rate, weight_decay, seed, entropy)
+    """Train a scheduler. The same command continues a run that was interrupted.
+
+    DATA are data sets from `pocsnet dataset`.
+    """
+    recipe = Recipe(**chosen)
     from pocsnet.training import fitting
     from pocsnet.training.data.records import read_records
     from pocsnet.training.drills import has_teacher
 
     records = [record for path in data for record in read_records(path)]
-    imitates_compiler = mode == Mode.SUPERVISED and not any(map(has_teacher, records))
+    imitates_compiler = recipe.mode == Mode.SUPERVISED and not any(map(has_teacher, records))
     features = features or (Features.CODE if imitates_compiler else Features.TIMING)
     encoder = encoder or (Encoder.TRANSFORMER if features == Features.CODE else Encoder.SAGE)
     architecture = Architecture(features, encoder, width, depth, dropout, sweeps)
