@@ -64,7 +64,8 @@ RUNS = {
         ("x86_64", True, "add $1, %rbx; push %rbx; incq (%rsp); pop %rbx; ret"),
         ("x86_64", True, "mov 8(%rdi), %rax; test %esi, %esi; cmovne %rdx, %rax; jmp *%rax"),
         ("aarch64", True, "adrp x9, other; add x9, x9, :lo12:other; br x9"),
-        ("aarch64", True, "add x0, x0, #1; bl abort; .globl h; h: br x0"),
+        ("aarch64", True, "add x0, x0, #1; ret; .globl h; h: br x0"),
+        ("aarch64", False, "add x19, x30, #4; bl other; 1: br x19"),
         ("aarch64", True, "str x30, [sp]; add x30, x0, x1; ldr x30, [sp]; ret"),
     ],
 )

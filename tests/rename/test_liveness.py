@@ -303,6 +303,14 @@ def test_a_compiled_function_that_clobbers_a_witness_follows_the_standard_conven
     assert may_borrow(before, "%r8")
 
 
+@pytest.mark.parametrize(("clobbered", "is_kept"), [("%xmm7", True), ("%xmm8", False)])
+def test_high_vector_registers_are_kept_until_the_function_clobbers_one(clobbered, is_kept):
+    body = f"inc %rsi; inc %r11; movq %r11, {clobbered}; @; ret"
+    before, _ = versions("x86_64", "%r8", f'.ident "a compiler"; {GLOBAL} {body}')
+    live = Renamer(before, load_cpu("haswell"), Options()).liveness.live_out[0]
+    assert live >> before.isa.units.index("zmm9") & 1 == is_kept
+
+
 def test_a_result_that_seems_dead_is_taken_for_a_private_convention():
     before, _ = versions("aarch64", "x9", f"{GLOBAL} mov x9, #1; 1: @; ret")
     assert not may_borrow(before, "x9")

@@ -93,11 +93,7 @@ def _is_computed(
 
 
 def _falls_into(steps: Sequence[Step | None], index: int) -> bool:
-    """A call that no instruction follows at once is taken not to return."""
-    step = steps[index - 1] if index else None
-    if not step:
-        return index > 0
-    return step.flow not in _NEVER_FALLS and (step.flow is not Flow.CALL or bool(steps[index]))
+    return index > 0 and not ((step := steps[index - 1]) and step.flow in _NEVER_FALLS)
 
 
 def _before_step(step: Step | None, trail: Trail, isa: Isa) -> Trail:

@@ -23,6 +23,7 @@ _ROLES = {
         "link": "",
         "witnesses": "rsi rdi",
         "seconders": "r10 r11 zmm8..zmm15",  # clang's no_caller_saved_registers spares no argument
+        "doubtful": "rsi zmm8..zmm15",  # intel_ocl_bicc keeps the first only with AVX-512
         "never_kept": "",
     },
     "aarch64": {
@@ -35,6 +36,7 @@ _ROLES = {
         "link": "x30",
         "witnesses": "x9..x15",
         "seconders": "x9..x15",
+        "doubtful": "",
         "never_kept": "x16 x17",
     },
     "riscv64": {
@@ -47,6 +49,7 @@ _ROLES = {
         "link": "ra",
         "witnesses": "a2..a7 t4..t6",
         "seconders": "a2..a7 t4..t6",
+        "doubtful": "",
         "never_kept": "t1 t3",
     },
 }
@@ -80,6 +83,7 @@ class Convention:
     # Scratch here. Each stricter convention that compilers offer preserves one of the two sets.
     witnesses: int
     seconders: int
+    doubtful: int  # a convention that preserves neither set may still preserve these, by class
     never_kept: int  # the linker's own stubs overwrite these, so no convention preserves them
     spellings: Mapping[tuple[str, int], str]  # by width and unit
     registers: Mapping[str, tuple[str, int]]  # the width and unit of each name

@@ -65,6 +65,9 @@ def kept_for_callers(program: Program) -> dict[str, int]:
         is_cleared = clobbered & convention.witnesses and clobbered & convention.seconders
         # One that it saves on some paths holds the caller's value on the others.
         kept[function] = ~clobbered & ~convention.never_kept if is_suspect and not is_cleared else 0
+        for units in convention.classes if is_suspect else ():
+            doubtful = convention.doubtful & units
+            kept[function] |= 0 if clobbered & doubtful else doubtful
     return kept
 
 
