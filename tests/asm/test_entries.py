@@ -130,3 +130,20 @@ def test_private_functions_of_llvm_are_functions():
         for number, name in enumerate([".Lmain", ".Llist(u8).add"])
     )
     assert [block.function for block in read(text).blocks] == [".Lmain", ".Llist(u8).add"]
+
+
+@pytest.mark.parametrize(
+    ("isa", "start", "moves"),
+    [
+        ("x86_64", ".byte 0xeb, 7", False),
+        ("x86_64", "nop; .byte 0x90, 0x74; .byte 7", False),
+        ("x86_64", "jz 1f; ret; 1: .word 0x07eb", False),
+        ("aarch64", "nop; .word 0x14000003", False),
+        ("x86_64", ".byte 0xf3, 0x0f, 0x1e, 0xfa", True),
+        ("x86_64", "jmp 1f; .byte 0xeb, 7; 1:", True),
+        ("x86_64", "jmp g+(1+3); .type g, @function; g: ret; .type h, @function; h:", False),
+    ],
+)
+def test_a_jump_in_numbers_holds_what_it_spans(isa, start, moves):
+    text = f".type f, %function; f: {start}; nop; {RUNS[isa]}\n"
+    assert bool(movable(read(text, isa))) == moves

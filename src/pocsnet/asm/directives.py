@@ -5,10 +5,10 @@ DECLARATIONS = frozenset(".globl .global .weak .type .hidden .protected".split()
 ALIGNMENTS = frozenset(".align .p2align .balign".split())
 # Those that emit no data and take no address.
 NEUTRAL = DECLARATIONS | ALIGNMENTS | {".size", ".local", ".internal", ".variant_pcs", ".option"}
-DATA_WORDS = frozenset(
-    ".byte .2byte .4byte .8byte .short .hword .half .value .word .long .int .quad .xword "
-    ".dword".split()
-)
+DATA_SIZES = {".byte": 1} | dict.fromkeys(".2byte .short .hword .half .value".split(), 2)
+DATA_SIZES |= dict.fromkeys(".4byte .word .long .int".split(), 4)  # but on x86 a word has two bytes
+DATA_SIZES |= dict.fromkeys(".8byte .quad .xword .dword".split(), 8)
+DATA_WORDS = frozenset(DATA_SIZES)
 STRING_WORDS = frozenset(".ascii .asciz .string .ident".split())
 # Those after which an instruction still assembles to what it did before.
 STATELESS = (NEUTRAL - {".option"}) | SECTION_WORDS | DATA_WORDS | STRING_WORDS

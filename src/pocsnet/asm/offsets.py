@@ -13,6 +13,7 @@ from pocsnet.asm.jumps import computed_jump
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.spelled import spelled_jumps
 from pocsnet.asm.step import Step, is_pc_relative
 
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
@@ -64,6 +65,9 @@ def measured_code(
             elif definitions.macros_of(source.statements[origin].text):
                 suspects.add((range(origin, origin + 1), function(target)))
 
+    for index, distance in spelled_jumps(source, isa, probed, labels):
+        yield _span(steps, index, distance), "a jump that is spelled as data spans it"
+
     naming = {reference.source for reference in labels.references}
     for index, step in probed.notable.items():
         if not step.symbolic or index in naming or step.relocated:
@@ -75,7 +79,8 @@ def measured_code(
                 whole.add(function(index))
 
     # The address may lie in any function of the file.
-    culprit = labels.adds_to_unplaced
+    far = (one.source for one in labels.references if one.offset is None and one.use is Use.BRANCH)
+    culprit = next(far, labels.adds_to_unplaced)
     if culprit is None:
         culprit = computed_jump(isa, probed, labels, chain.from_iterable(inline))
     if culprit is not None:
