@@ -112,10 +112,11 @@ def consult(standing: Standing, model: "Model", project: bool = True) -> Shares:
     problems = standing.problems
     draws = 0 if problems.in_order else DRAWS
     advice = model.advise(problems, standing.paths, standing.open, project, draws)
-    for orders in (advice.guides, *advice.orders[::-1]):
-        standing.offer(orders)
-    if not problems.in_order:  # the local search follows its own gains, and does better so
-        return np.ones(len(advice.hopes))
+    if not problems.in_order:
+        standing.offer_fastest([*advice.orders, advice.guides])
+        return np.ones(len(advice.hopes))  # the local search does better by following its own gains
+    standing.offer(advice.guides)
+    standing.offer(advice.orders[0])
     worth = advice.hopes * np.where(problems.is_loop, LOOP_WORTH, 1) / np.maximum(problems.sizes, 1)
     return np.sqrt(worth / USUAL_HOPE).clip(LEAST_SHARE, MOST_SHARE)
 

@@ -7,7 +7,12 @@ from search.random_blocks import assert_valid, graphs_of, random_graphs
 from pocsnet.asm.graph import Edge, Graph
 from pocsnet.cpu import load_cpu
 from pocsnet.cpu.simulate import block_cycles
-from pocsnet.ordering import order_blocks, projected_matrix
+from pocsnet.model.inference import load_model
+from pocsnet.ordering import consult, order_blocks, projected_matrix
+from pocsnet.search.improve import search
+from pocsnet.search.listing import list_schedule
+from pocsnet.search.problems import input_orders, problems_of
+from pocsnet.search.standing import Standing
 
 
 def code(graph, order):
@@ -60,7 +65,7 @@ def test_a_result_that_the_next_block_needs_first_is_started_first():
     assert (outcome.order, outcome.after) == ((1, 0), outcome.before)
 
 
-def test_a_block_longer_than_the_networks_window_is_ordered_whole():
+def test_a_block_longer_than_any_in_training_is_ordered_whole():
     [graph] = graphs = random_graphs("cortex-a55", 3000, 1)
     [outcome] = order_blocks(graphs, load_cpu("cortex-a55"))
     assert_valid([graph], outcome.order)
@@ -86,3 +91,26 @@ def test_the_projected_matrix_spreads_each_job_over_the_positions():
     matrix = projected_matrix(graph, load_cpu("cortex-a55"))
     np.testing.assert_allclose(matrix.sum(axis=0), np.ones(len(graph.jobs)), atol=1e-3)
     assert matrix[-1, -1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["cortex-a55", "haswell"])
+def test_the_networks_start_is_nowhere_worse_than_the_list_schedulers(name):
+    problems = problems_of(
+        [g for g in random_graphs(name, 60, 60) if not g.is_loop], load_cpu(name)
+    )
+    listed, learned = (Standing(problems, input_orders(problems)) for _ in range(2))
+    listed.offer(list_schedule(problems))
+    consult(learned, load_model("default"))
+    assert (learned.totals <= listed.totals).all()
+    assert learned.totals.sum() < listed.totals.sum()
+
+
+def test_a_share_scales_the_search_of_its_own_block_alone():
+    problems = problems_of(random_graphs("cortex-a55", 100, 12), load_cpu("cortex-a55"))
+    odd, found = np.arange(len(problems.sizes)) % 2 > 0, []
+    for shares in (np.full(len(odd), 0.01), np.where(odd, 1, 0.01)):
+        standing = Standing(problems, input_orders(problems))
+        search(standing, 1, 0, shares)
+        found.append(standing.totals)
+    np.testing.assert_array_equal(found[0][~odd], found[1][~odd])
+    assert found[1][odd].sum() < found[0][odd].sum()

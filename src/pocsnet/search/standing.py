@@ -1,5 +1,7 @@
 """The best orders known for a batch, and how much better any order could be."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pocsnet.cpu.layout import Ints
@@ -7,6 +9,8 @@ from pocsnet.search.bounds import total_bounds
 from pocsnet.search.cost import total_cycles
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import Flags, Problems, differing, has_choice
+
+TRIAL_PASSES = 12  # an out-of-order core simulates every pass of a loop, so all would be slow
 
 
 class Standing:
@@ -33,6 +37,13 @@ class Standing:
     def prove(self, blocks: Flags) -> None:
         """Note that the orders of these blocks are optimal."""
         self.bounds[blocks] = self.totals[blocks]
+
+    def offer_fastest(self, candidates: Sequence[Ints]) -> None:
+        """Offer each block's fastest candidate; of equals, the first. Loops get a short trial."""
+        problems = self.problems
+        passes = np.minimum(problems.passes, TRIAL_PASSES) * self.open
+        fastest = np.argmin([total_cycles(problems, own, passes) for own in candidates], axis=0)
+        self.offer(np.choose(np.repeat(fastest, problems.sizes), candidates))
 
     def offer(self, orders: Ints) -> None:
         """Adopt each order that is no slower. Ties let a search cross plateaus."""
