@@ -2,12 +2,14 @@
 
     python benchmarks/gpu.py                  # everything; `pip install qpth` first
     python benchmarks/gpu.py kl-32 polytopes  # some cases
+    python benchmarks/gpu.py epocs-8 --unroll 20  # against all sweeps compiled as one graph
 
 Each case prepares in a process of its own, all at once, because compiling the reference is slow.
 Then they are timed one at a time, and each result is printed as a line of JSON when it is ready.
 """
 
 import argparse
+import itertools
 import json
 import math
 import multiprocessing
@@ -77,14 +79,16 @@ def errors(found: tuple[Tensor, Tensor], exact: tuple[Tensor, Tensor]) -> dict[s
     }
 
 
-def _compare_sweeps(fused: Layer, plain: Callable[[int], Any], finish: Layer, x: Tensor) -> Case:
-    """`plain(count)` is the reference for the first `count` samples. One sweep of it is compiled
-    and repeated, since all at once take minutes. In a CUDA graph the repeats cost no host time."""
+def _compare_sweeps(
+    fused: Layer, plain: Callable[[int], Any], finish: Layer, x: Tensor, unroll: int
+) -> Case:
+    """`plain(count)` is the reference for the first `count` samples. `unroll` sweeps of it are
+    compiled as one graph, which is repeated. In a CUDA graph the repeats cost no host time."""
     whole = plain(len(x))
-    compiled = torch.compile(partial(whole, iterations=1), fullgraph=True, dynamic=False)
+    compiled = torch.compile(partial(whole, iterations=unroll), fullgraph=True, dynamic=False)
 
     def chained(point: Tensor) -> Tensor:
-        for _ in range(SWEEPS):
+        for _ in range(SWEEPS // unroll):
             point = compiled(point)
         return finish(point)
 
@@ -109,12 +113,16 @@ def _compare_sweeps(fused: Layer, plain: Callable[[int], Any], finish: Layer, x:
         "over_compiled": times["compiled_graph"] / times["fused_graph"],
         "over_eager": times["eager"] / times["fused"],
     }
-    yield {"batch": len(x), "ms": times, **gains, **agreement}
+    yield {"batch": len(x), "unroll": unroll, "ms": times, **gains, **agreement}
 
 
-def order_sweeps(kind: str, n: int) -> Case:
+def _batch(n: int) -> int:
+    return 4096 if n <= 8 else 1024
+
+
+def order_sweeps(kind: str, n: int, unroll: int = 1) -> Case:
     """The reference is given the order's structure for free; the kernels work it out each time."""
-    batch, kl = 4096 if n <= 8 else 1024, kind != "euclidean"
+    batch, kl = _batch(n), kind != "euclidean"
     precedes = None if kind == "sinkhorn" else random_orders(batch, n).to(DEVICE)
     unordered = torch.zeros(1, n, n, dtype=torch.bool, device=DEVICE)
 
@@ -126,11 +134,11 @@ def order_sweeps(kind: str, n: int) -> Case:
     geometry = "kl" if kl else "euclidean"
     fused = partial(popocs, precedes=precedes, geometry=geometry, iterations=SWEEPS)
     finish = torch.exp if kl else lambda plan: plan
-    return _compare_sweeps(fused, plain, finish, torch.randn(batch, n, n, device=DEVICE))
+    return _compare_sweeps(fused, plain, finish, torch.randn(batch, n, n, device=DEVICE), unroll)
 
 
-def polytope_sweeps(m: int, d: int) -> Case:
-    A, b = (each.to(DEVICE) for each in random_polytopes(1024, m, d))
+def polytope_sweeps(m: int, d: int, unroll: int = 1) -> Case:
+    A, b = (each.to(DEVICE) for each in random_polytopes(_batch(d), m, d))
     rest = {"lower": b.new_full((1,), -math.inf), "upper": b.new_full((1,), math.inf)}
     return _compare_sweeps(
         partial(epocs, A=A, b=b, iterations=SWEEPS),
@@ -139,6 +147,7 @@ def polytope_sweeps(m: int, d: int) -> Case:
         ),
         lambda point: point,
         torch.randn(len(A), d, device=DEVICE),
+        unroll,
     )
 
 
@@ -190,13 +199,13 @@ def converged(batch: int, *shapes: tuple[int, ...]) -> Case:
 
 def _training_step(network: Any, batch: int, n: int, project: Callable[..., Tensor]) -> Step:
     """A supervised step on random features, with the trainer's precision and optimiser."""
-    from pocsnet.model import timing_features
+    from pocsnet.model import tiles
     from pocsnet.model.inputs import NEIGHBOURS, Inputs
 
     lengths, precedes = torch.full((batch,), n, device=DEVICE), random_orders(batch, n).to(DEVICE)
     features = (
         n * torch.rand(batch, n),
-        torch.randn(batch, n, timing_features.NUMBERS),
+        torch.randn(batch, n, tiles.NUMBERS),
         torch.randint(n, (batch, n, NEIGHBOURS)),
         torch.empty(batch, n, 0),
         torch.empty(batch, n, n, 0),
@@ -232,7 +241,7 @@ def training() -> Case:
             _training_step(network, jobs // n, n, project)
             for project in (popocs, lambda scores, *_, **__: scores)
         ]
-        for jobs, n in [(2048, 16), (2048, 128), *((32768, n) for n in (16, 48, 128, 256))]
+        for jobs, n in itertools.product((2048, 32768), (8, 32, 256))
     }
     for pair in steps.values():
         for step in pair:
@@ -244,19 +253,23 @@ def training() -> Case:
         yield {"batch": batch, "n": n, "ms": whole, "layer_share": 1 - rest / whole}
 
 
-CASES: dict[str, Callable[[], Case]] = {
+SWEEP_CASES: dict[str, Callable[..., Case]] = {
     **{
         f"{kind}-{n}": partial(order_sweeps, kind, n)
         for kind in ("kl", "euclidean", "sinkhorn")
         for n in (8, 32, 64, 128)
     },
     "kl-21": partial(order_sweeps, "kl", 21),
-    "epocs-25x50": partial(polytope_sweeps, 25, 50),
+    **{f"epocs-{d}": partial(polytope_sweeps, d // 2, d) for d in (8, 32, 50, 64, 128)},
+}
+CASES: dict[str, Callable[..., Case]] = {
+    **SWEEP_CASES,
     "training": training,
     # Last, since qpth needs the memory that the others hold.
     "polytopes": partial(converged, 1024, (25, 50), (100, 200)),
     "orders": partial(converged, 1024, (5,), (16,)),
-    "order32": partial(converged, 128, (32,)),  # at 1,024 one step of qpth takes over 40 s
+    "order32-128": partial(converged, 128, (32,)),
+    "order32": partial(converged, 1024, (32,)),  # one step of qpth takes over 40 s
 }
 
 
@@ -307,7 +320,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--prepare", type=float, default=900, help="seconds for all to prepare")
-    parser.add_argument("--measure", type=float, default=120, help="seconds to time one case")
+    parser.add_argument("--measure", type=float, default=600, help="seconds to time one case")
+    parser.add_argument(
+        "--unroll",
+        type=int,
+        default=1,
+        choices=[1, 2, 4, 5, 10, SWEEPS],
+        help="sweeps to compile as one graph; many take minutes",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
@@ -316,7 +336,8 @@ def main() -> None:
     print(
         json.dumps({"device": torch.cuda.get_device_name(), "torch": torch.__version__}), flush=True
     )
-    chosen = {name: CASES[name] for name in arguments.cases or CASES}
+    unrolled = {name: partial(case, unroll=arguments.unroll) for name, case in SWEEP_CASES.items()}
+    chosen = {name: (CASES | unrolled)[name] for name in arguments.cases or CASES}
     sys.exit(not run(chosen, arguments.prepare, arguments.measure))
 
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 from gpu.checks import (
     assert_agrees,
-    needs_gpu,
     on_gpu,
     random_order,
     random_polytope,
@@ -42,14 +41,33 @@ def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
     assert_agrees(popocs, operands, geometry=geometry, windows=windows)
 
 
-@pytest.mark.gpu
-@needs_gpu
-def test_sharp_log_probabilities_are_the_cpus():
-    scores, precedes = 100 * torch.randn(8, 4, 4), torch.zeros(4, 4, dtype=torch.bool)
-    precedes[0, 1] = True
-    on_device = popocs(scores.cuda(), precedes.cuda(), log=True)
-    assert on_device.is_cuda
-    assert torch.equal(on_device.cpu(), popocs(scores, precedes, log=True))
+@pytest.mark.parametrize(
+    ("batch", "n", "windows", "scale"),
+    [
+        (1, 5, False, 100),
+        (1, 4, True, 1),
+        on_gpu(600, 6, True, 100),  # enough for lanes that round differently to drift apart
+        on_gpu(600, 6, False, 100),
+        on_gpu(32, 12, False, 100),
+        on_gpu(16, 30, True, 1000),
+        on_gpu(2, 70, True, 30),
+    ],
+)
+def test_tiny_logarithms_and_their_gradient_are_the_cpus(batch, n, windows, scale):
+    operands = {
+        "scores": scale * torch.randn(batch, n, n),
+        "precedes": random_order(batch, n, 2),
+        "lengths": n - torch.arange(batch) % 3,
+    }
+    assert_agrees(popocs, operands, tolerance=1e-5, windows=windows, log=True)
+
+
+def test_forced_zeros_masks_and_failures_get_the_cpus_logarithms(monkeypatch):
+    monkeypatch.setattr(order, "WORKSPACE_ENTRIES", 1)  # so that each sample has its own launch
+    scores = torch.randn(3, 4, 4, dtype=torch.float64)
+    scores[0, 2:, :2], scores[1, 0, 0], scores[2, 1, 2] = -math.inf, math.nan, -1e9
+    statuses = [Status.OK, Status.NOT_FINITE, Status.OK]
+    assert_agrees(sinkhorn, {"scores": scores}, statuses, tolerance=1e-6, log=True)
 
 
 def test_large_scores_are_reached_in_stages():

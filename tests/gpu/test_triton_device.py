@@ -14,15 +14,16 @@ pytestmark = [pytest.mark.gpu, needs_gpu]
 
 def _problem(kind):
     """A layer, its input and its other operands."""
-    if kind == "popocs":
-        return popocs, torch.randn(8, 13, 13).cuda(), random_order(8, 13).cuda()
+    if kind != "epocs":
+        layer = partial(popocs, log=kind == "log")
+        return layer, torch.randn(8, 13, 13).cuda(), random_order(8, 13).cuda()
     return epocs, *(each.cuda() for each in random_polytope(8, 4, 7)[:3])
 
 
 def _value_and_gradient(layer, x, *operands):
     x = x.detach().requires_grad_()
     y = layer(x, *operands)
-    return y.detach(), torch.autograd.grad(y.square().sum(), x)[0]
+    return y.detach(), torch.autograd.grad(y.exp().sum(), x)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,7 @@ def seed():
 
 
 @pytest.mark.parametrize("iterations", [3, None])
-@pytest.mark.parametrize("kind", ["popocs", "epocs"])
+@pytest.mark.parametrize("kind", ["popocs", "log", "epocs"])
 def test_a_captured_call_replays_on_new_constraints(kind, iterations):
     layer, *operands = _problem(kind)
     step = partial(_value_and_gradient, partial(layer, iterations=iterations), *operands)
@@ -46,13 +47,38 @@ def test_a_captured_call_replays_on_new_constraints(kind, iterations):
 
 
 @pytest.mark.parametrize("iterations", [3, None])
-@pytest.mark.parametrize("kind", ["popocs", "epocs"])
+@pytest.mark.parametrize("kind", ["popocs", "log", "epocs"])
 def test_compiled_and_mapped_calls_are_the_eager_one(kind, iterations):
     layer, *operands = _problem(kind)
     layer = partial(layer, iterations=iterations)
     expected = _value_and_gradient(layer, *operands)
     for transformed in torch.vmap(layer), torch.compile(layer, fullgraph=True, backend="aot_eager"):
         torch.testing.assert_close(_value_and_gradient(transformed, *operands), expected)
+
+
+@pytest.mark.parametrize("iterations", [0, 3])
+@pytest.mark.parametrize(("kl", "log"), [(True, False), (True, True), (False, False)])
+def test_the_order_operator_passes_opcheck(kl, log, iterations):
+    _, scores, precedes = _problem("popocs")
+    arguments = (30 * scores).requires_grad_(), precedes, None, iterations, kl, True, log, True
+    torch.library.opcheck(torch.ops.pocsnet.order, arguments)
+
+
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_the_polytope_operator_passes_opcheck(iterations):
+    operands = (each.requires_grad_() for each in _problem("epocs")[1:])
+    torch.library.opcheck(
+        torch.ops.pocsnet.polytope, (*operands, None, None, iterations, 1, 1e-7, True)
+    )
+
+
+def test_a_remembered_launch_is_not_reused_for_other_alignments_or_types():
+    _, scores, precedes = _problem("popocs")
+    layer = partial(popocs, precedes=precedes, iterations=3)
+    expected = layer(scores)
+    shifted = torch.cat([scores.new_zeros(1), scores.flatten()])[1:].view(scores.shape)
+    for same in scores, shifted, scores.double():
+        torch.testing.assert_close(layer(same).float(), expected)
 
 
 def test_autocast_computes_in_float32():

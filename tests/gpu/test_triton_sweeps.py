@@ -1,10 +1,20 @@
 import math
+from functools import partial
 
 import pytest
 import torch
-from gpu.checks import assert_agrees, on_gpu, random_order, random_polytope, run_kernels
+from gpu.checks import (
+    DEVICE,
+    assert_agrees,
+    kernels,
+    on_gpu,
+    random_order,
+    random_polytope,
+    run_kernels,
+)
 
-from pocsnet.layers import epocs, popocs, sinkhorn
+from pocsnet.layers import ProjectionError, epocs, popocs, sinkhorn
+from pocsnet.layers.gpu import order, polytope
 from pocsnet.projection.status import Status
 
 geometries = pytest.mark.parametrize("geometry", ["kl", "euclidean"])
@@ -15,10 +25,27 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(params=["by size", "gram"])
+def polytope_kernel(request, monkeypatch):
+    """Also run `gram` as it runs for very many variables: with groups, and the rows' gradient."""
+    if request.param == "gram":
+        monkeypatch.setattr(polytope, "MAX_POINT", 0)
+
+
 @geometries
 @pytest.mark.parametrize("windows", [True, False])
 @pytest.mark.parametrize(
-    ("n", "iterations"), [(7, 4), (40, 2), on_gpu(13, 20), on_gpu(32, 20), on_gpu(100, 20)]
+    ("n", "iterations"),
+    [
+        (7, 4),
+        (40, 2),
+        on_gpu(13, 20),
+        on_gpu(32, 20),
+        on_gpu(100, 20),
+        on_gpu(64, 20),
+        on_gpu(200, 3),
+        on_gpu(300, 3),
+    ],
 )
 def test_ragged_sweeps_are_the_reference(geometry, windows, n, iterations):
     operands = {
@@ -30,7 +57,7 @@ def test_ragged_sweeps_are_the_reference(geometry, windows, n, iterations):
 
 
 @geometries
-@pytest.mark.parametrize("n", [1, 9, 128])
+@pytest.mark.parametrize("n", [1, 9, 128, on_gpu(20), on_gpu(50), on_gpu(129)])
 def test_sinkhorn_is_the_reference(geometry, n):
     assert_agrees(sinkhorn, {"scores": torch.randn(2, n, n)}, geometry=geometry, iterations=3)
 
@@ -69,14 +96,35 @@ def test_failed_samples_are_named_and_leave_the_others_right(options):
     assert_agrees(popocs, operands, [Status.OK, *failures, Status.OK], **options)
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_matrix_taken_in_strips_is_swept_as_a_whole(ordered, monkeypatch):
+    monkeypatch.setattr(order, "SINKHORN_WARPS", {})
+    for shapes in order.KL_FORWARD, order.KL_BACKWARD:
+        monkeypatch.setitem(shapes, 16, (1, 4))
+    operands = {"scores": 5 * torch.randn(1, 11, 11), "lengths": torch.tensor([10])}
+    operands |= {"precedes": random_order(1, 11)} if ordered else {}
+    assert_agrees(popocs if ordered else sinkhorn, operands, log=True, iterations=3)
+
+
+def test_an_edge_that_is_met_to_within_float32_rounding_takes_the_right_side():
+    """The nudges leave jobs 0 and 1 a few 1e-9 more, or less, than one position apart."""
+    nudges = torch.tensor([1e-8, -1e-8]).repeat(2)
+    scores, precedes = torch.zeros(4, 3, 3), torch.zeros(3, 3, dtype=torch.bool)
+    scores[:, 2, 0] = scores[:, 0, 1] = scores[:, 1, 2] = -math.inf
+    scores[:, 0, 0], precedes[0, 1] = nudges, True
+    assert_agrees(popocs, {"scores": scores, "precedes": precedes}, windows=False, iterations=1)
+
+
 def test_sizes_beyond_the_kernels_are_swept_by_the_reference():
     operands = {"scores": torch.randn(1, 130, 130), "precedes": random_order(1, 130)}
-    assert_agrees(popocs, operands, iterations=2)
+    assert_agrees(popocs, operands, geometry="euclidean", iterations=2)
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize(("m", "d"), [(4, 7), (0, 3), on_gpu(30, 200), on_gpu(20, 1000)])
-def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d):
+@pytest.mark.parametrize(
+    ("m", "d"), [(4, 7), (0, 3), on_gpu(30, 200), on_gpu(20, 5000), on_gpu(60, 70), on_gpu(100, 9)]
+)
+def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d, polytope_kernel):
     _, A, b, inside = random_polytope(1 if shared else 3, m + 1, d)
     operands = {
         "x": 2 * torch.randn(3, d),
@@ -86,6 +134,18 @@ def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d):
     assert_agrees(epocs, operands, iterations=3)
 
 
+@pytest.mark.parametrize("fixed_rows", [False, True])
+@pytest.mark.parametrize(("m", "d"), [(3, 20), (35, 6), (70, 4), on_gpu(12, 24), on_gpu(40, 300)])
+def test_epocs_sweeps_without_bounds_are_the_reference(fixed_rows, m, d, polytope_kernel):
+    x, A, b, _ = random_polytope(1, m, d)
+    operands = {"x": 2 * x, "b": b[:, 1:], "b_eq": b[:, :1]}
+    rows = {"A": A[:, 1:], "A_eq": A[:, :1]}
+    if fixed_rows:
+        assert_agrees(partial(epocs, **rows), operands, iterations=2)
+    else:
+        assert_agrees(epocs, operands | rows, iterations=2)
+
+
 def test_epocs_sweeps_skip_vacuous_rows_and_name_failed_samples():
     x, A, b, _ = random_polytope(4, 4, 5)
     A[:, 1], b[:, 1], b[:, 2] = 0, 0, math.inf
@@ -93,6 +153,17 @@ def test_epocs_sweeps_skip_vacuous_rows_and_name_failed_samples():
     b[1, 1], A[2, 3, 0], x[3, 0] = -1, math.nan, math.inf
     statuses = [Status.OK, Status.INFEASIBLE, Status.NOT_FINITE, Status.NOT_FINITE]
     assert_agrees(epocs, {"x": x, "A": A, "b": b}, statuses, iterations=2)
+
+
+def test_a_failure_raises_in_its_own_call_only():
+    good = torch.randn(3, 4, 4, device=DEVICE)
+    bad = good.index_fill(0, torch.tensor([2], device=DEVICE), math.nan)
+    with kernels():
+        for _ in range(2):
+            with pytest.raises(ProjectionError, match="sample 2 has a NaN"):
+                sinkhorn(bad, iterations=1)
+            sinkhorn(bad, iterations=1, return_info=True)
+            assert sinkhorn(good, iterations=1).isfinite().all()
 
 
 def test_a_sample_is_the_same_alone_and_in_a_batch():

@@ -15,7 +15,7 @@ KERNEL_DEVICES = ("cpu", "cuda", "meta")
 
 
 def positive_integer(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or value < 1:
+    if not isinstance(value, (int, numbers.Integral)) or value < 1:
         raise InputError(f"{name} must be a positive integer, not {value!r}")
     return int(value)
 
@@ -63,12 +63,10 @@ def at_least_single(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype == torch.float64 else torch.float32
 
 
-def working_type(
-    like: Tensor, iterations: int, needs_cpu: bool = False
-) -> tuple[torch.device, torch.dtype]:
+def working_type(like: Tensor, iterations: int) -> tuple[torch.device, torch.dtype]:
     """Where to compute, and in what. A device with no kernel can sweep, but not solve."""
     device, dtype = like.device, at_least_single(like.dtype)
-    if needs_cpu or device.type not in KERNEL_DEVICES:
+    if device.type not in KERNEL_DEVICES:
         if iterations != CONVERGE:
             return device, dtype
         device = torch.device("cpu")

@@ -7,6 +7,7 @@ or one that all samples share. A gradient has the shape of its operand, so a sha
 Forward returns (value, memo, info), all new tensors of the first operand's type:
 - `value` has the first operand's shape, and is NaN for a failed sample, whose gradients are zero.
 - `memo[B, size]` is whatever the backend wants to get back in backward.
+  With `tidy` no part of it is left unwritten, as an operator's results must be reproducible.
 - `info[B, 3]` holds the `Status`, the residual and the number of iterations.
 """
 
@@ -38,6 +39,9 @@ class Backend(Protocol):
     def working_dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The type to compute in, for a caller's float32 or float64."""
 
+    def may_have_failed(self, info: Tensor) -> bool:
+        """Whether the statuses that this thread has just been given are worth reading."""
+
     def order_memo_size(self, n: int, settings: OrderSettings) -> int | None:
         """None if no kernel covers these sweeps, which then go to the reference."""
 
@@ -47,6 +51,7 @@ class Backend(Protocol):
         precedes: Tensor | None,  # [B or 1, a, b], bool
         lengths: Tensor | None,  # [B or 1], int64
         settings: OrderSettings,
+        tidy: bool,
     ) -> Result: ...
 
     def order_backward(
@@ -62,8 +67,7 @@ class Backend(Protocol):
     ) -> tuple[Tensor | None, ...]:
         """One entry per operand; it may be None where `needs` is false."""
 
-    def polytope_memo_size(self, m: int, d: int, settings: PolytopeSettings) -> int | None:
-        """None if no kernel covers these sweeps, which then go to the reference."""
+    def polytope_memo_size(self, m: int, d: int, settings: PolytopeSettings) -> int: ...
 
     def polytope_forward(
         self,
@@ -73,6 +77,7 @@ class Backend(Protocol):
         lower: Tensor | None,  # [B or 1, d]; both bounds are given, or neither
         upper: Tensor | None,
         settings: PolytopeSettings,
+        tidy: bool,
     ) -> Result: ...
 
     def polytope_backward(

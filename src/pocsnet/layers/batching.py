@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 def batch_shape(operands: Operands, ranks: Sequence[int]) -> Shape:
     """What the operands broadcast to, leaving out the last `ranks` dimensions of each."""
     shapes = [
-        tuple(operand.shape[: operand.ndim - rank])
+        tuple(operand.shape)[: operand.ndim - rank]
         for operand, rank in zip(operands, ranks)  # noqa: B905 (PyTorch 2.6 cannot trace `strict`)
         if operand is not None
     ]

@@ -28,6 +28,10 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64
 
 
+def may_have_failed(info: Tensor) -> bool:
+    return bool(np.count_nonzero(info.numpy()[:, 0]))
+
+
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
@@ -69,7 +73,11 @@ def order_batch(
 
 
 def order_forward(
-    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, settings: OrderSettings
+    scores: Tensor,
+    precedes: Tensor | None,
+    lengths: Tensor | None,
+    settings: OrderSettings,
+    tidy: bool,
 ) -> Result:
     samples, n, _ = scores.shape
     iterations, kl, _, log = settings
@@ -152,6 +160,7 @@ def polytope_forward(
     lower: Tensor | None,
     upper: Tensor | None,
     settings: PolytopeSettings,
+    tidy: bool,
     pattern: Pattern | None = None,
 ) -> Result:
     iterations, equalities, rounding = settings

@@ -13,14 +13,21 @@ from pocsnet.layers.ops import ORDER, POLYTOPE, Eager, Problem, is_plain, operat
 Projection = Callable[[Sequence[Any], Any, bool], tuple[Tensor, Tensor]]
 
 
+def _opaque(results: Result) -> Result:
+    """A memo may mix types. As integers its bits hold no NaN, so two equal ones compare equal."""
+    value, memo, info = results
+    return value, memo.view(torch.int64 if memo.itemsize == 8 else torch.int32), info
+
+
 def _forward_operator(problem: Problem, arguments: str) -> Any:
     count = len(problem.ranks)
 
     def forward(*args: Any) -> Result:
-        return problem.forward(args[:count], problem.settings(*args[count:-1]), args[-1])
+        settings = problem.settings(*args[count:-1])
+        return _opaque(problem.forward(args[:count], settings, args[-1], True))
 
     def fake(*args: Any) -> Result:
-        return problem.allocate(args[:count], problem.settings(*args[count:-1]))
+        return _opaque(problem.allocate(args[:count], problem.settings(*args[count:-1])))
 
     def mapped(_: Any, dims: Sequence[int | None], *args: Any) -> tuple[Result, tuple[int, ...]]:
         operands = mapped_first(args[:count], problem.ranks, dims[:count])
@@ -40,7 +47,8 @@ def _define_backward(problem: Problem, arguments: str) -> None:
 
     def backward(*args: Any) -> tuple[Tensor, ...]:
         settings = problem.settings(*args[count:-1])
-        grads = problem.backward(args[:3], args[3:count], settings, args[-1])
+        outputs = args[0], args[1], args[2].view(args[1].dtype)
+        grads = problem.backward(outputs, args[3:count], settings, args[-1])
         return tuple(args[0].new_empty(0) if grad is None else grad for grad in grads)
 
     def fake(*args: Any) -> tuple[Tensor, ...]:

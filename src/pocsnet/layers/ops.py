@@ -21,7 +21,7 @@ from pocsnet.layers.failures import raise_for_failure
 def backend_for(device: torch.device) -> Backend:
     if device.type != "cuda":
         return cpu
-    from pocsnet.layers import gpu  # only here, because it needs Triton
+    import pocsnet.layers.gpu as gpu  # only here, because it needs Triton
 
     return gpu
 
@@ -51,14 +51,16 @@ class Problem(NamedTuple):
             first.new_empty((*batch, 3)),
         )
 
-    def forward(self, operands: Sequence[Any], settings: Any, check: bool, *extra: Any) -> Result:
+    def forward(
+        self, operands: Sequence[Any], settings: Any, check: bool, tidy: bool, *extra: Any
+    ) -> Result:
         batch = batch_shape(operands, self.ranks)
         if math.prod(batch) == 0:
             return self.allocate(operands, settings)
         flat = self.flat(operands, batch)
-        solve = getattr(backend_for(operands[0].device), f"{self.name}_forward")
-        value, memo, info = solve(*flat, settings, *extra)
-        if check:
+        backend = backend_for(operands[0].device)
+        value, memo, info = getattr(backend, f"{self.name}_forward")(*flat, settings, tidy, *extra)
+        if check and backend.may_have_failed(info):
             raise_for_failure(info[:, 0], flat, batch)
         return unflatten(value, batch), unflatten(memo, batch), unflatten(info, batch)
 
@@ -71,16 +73,15 @@ class Problem(NamedTuple):
         *extra: Any,
     ) -> list[Tensor | None]:
         """A gradient for each operand that `needs` one."""
-        batch = tuple(outputs[0].shape[: -self.ranks[0]])
+        rank = self.ranks[0]
+        batch = tuple(outputs[0].shape)[:-rank]
         if math.prod(batch) == 0:
             return [
                 each.new_zeros(each.shape) if needed else None
                 for each, needed in zip(operands, needs, strict=True)
             ]
-        ranks = self.ranks[0], self.ranks[0], 1
-        flat = [
-            flatten(each, rank, batch, False) for each, rank in zip(outputs, ranks, strict=True)
-        ]
+        ranks = zip(outputs, (rank, rank, 1), strict=True)
+        flat = [flatten(each, own, batch, False) for each, own in ranks]
         solve = getattr(backend_for(operands[0].device), f"{self.name}_backward")
         grads = solve(*flat, *self.flat(operands, batch), settings, tuple(needs), *extra)
         return [
@@ -141,7 +142,7 @@ class Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Tensor | None) -> tuple[Tensor, Tensor]:
-        value, memo, info = call[0].forward(operands, *call[1:])
+        value, memo, info = call[0].forward(operands, call[1], call[2], False, *call[3:])
         ctx.call = call
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(value, memo, *operands)
@@ -152,12 +153,12 @@ class Eager(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
-        (problem, settings, _, *extra), needs = ctx.call, ctx.needs_input_grad[1:]
-
+        problem, settings, _, *extra = ctx.call
+        needs, tensors = ctx.needs_input_grad[1:], (grad, *ctx.saved_tensors)
         if not (extra or is_plain(grad)):
-            return None, *operator_gradients(problem, settings, needs, grad, *ctx.saved_tensors)
+            return None, *operator_gradients(problem, settings, needs, *tensors)
 
         def gradients(*tensors: Tensor) -> list[Tensor | None]:
             return problem.backward(tensors[:3], tensors[3:], settings, needs, *extra)
 
-        return None, *Gradient.of(gradients, grad, *ctx.saved_tensors)
+        return None, *Gradient.of(gradients, *tensors)

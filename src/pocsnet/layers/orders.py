@@ -27,7 +27,7 @@ LOG_FLOOR = 1e-7  # the Euclidean projection has true zeros, whose logarithm is 
 
 
 def _temperature(value: Any, like: Tensor) -> float | Tensor:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, numbers.Real)):
         return dense_operand("temperature", value, like.device, like.dtype)
     if not 0 < float(value) < math.inf:
         raise InputError(f"temperature must be positive and finite, not {value}")
@@ -89,13 +89,11 @@ def popocs(
         raise InputError(f"geometry must be 'kl' or 'euclidean', not {geometry!r}")
     kl = geometry == "kl"
     settings = OrderSettings(sweep_count(iterations), kl, bool(windows), bool(log) and kl)
-    # Only the CPU's solver can refine the logarithms of entries below its tolerance.
-    needs_cpu = settings.log and iterations is None
-    device, dtype = working_type(scores, settings.iterations, needs_cpu)
+    device, dtype = working_type(scores, settings.iterations)
     precedes, lengths = order_operands("scores", scores, precedes, lengths, device)
     logits = dense_operand("scores", scores, device, dtype)
     temperature = _temperature(temperature, logits)
-    if not (isinstance(gumbel, (numbers.Real, Tensor)) and 0 <= gumbel < math.inf):
+    if not (isinstance(gumbel, (float, numbers.Real, Tensor)) and 0 <= gumbel < math.inf):
         raise InputError(f"gumbel must be a finite number that is not negative, not {gumbel!r}")
     temperatures = temperature if isinstance(temperature, Tensor) else None
     if gumbel or temperatures is not None:

@@ -2,10 +2,12 @@
 
 import torch
 
+from pocsnet.layers.gpu.launching import may_have_failed
 from pocsnet.layers.gpu.order import order_backward, order_forward, order_memo_size
 from pocsnet.layers.gpu.polytope import polytope_backward, polytope_forward, polytope_memo_size
 
 __all__ = [
+    "may_have_failed",
     "order_backward",
     "order_forward",
     "order_memo_size",

@@ -4,10 +4,8 @@ One program works on one sample. Loops with a run-time bound are `while` loops, 
 interpreter cannot take a `range` of one under NumPy 2.4.
 """
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from pocsnet.projection.status import Status
 
@@ -18,21 +16,6 @@ NOT_FINITE = tl.constexpr(int(Status.NOT_FINITE))
 CYCLIC = tl.constexpr(int(Status.CYCLIC))
 UNCONVERGED = tl.constexpr(int(Status.UNCONVERGED))
 BAD_LENGTH = tl.constexpr(int(Status.BAD_LENGTH))
-
-
-def block_size(size: int) -> int:
-    """The power of two that holds `size` entries. Each one is compiled separately."""
-    return max(8, 1 << (size - 1).bit_length())
-
-
-def batch_step(operand: Tensor | None) -> int:
-    """1 if each sample has its own `operand`, and 0 if they share it."""
-    return int(operand is not None and len(operand) > 1)
-
-
-def new_results(first: Tensor, memo_size: int) -> tuple[Tensor, Tensor, Tensor]:
-    batch = len(first)
-    return torch.empty_like(first), first.new_empty(batch, memo_size), first.new_empty(batch, 3)
 
 
 @triton.jit
@@ -52,8 +35,11 @@ def or_nan(value: tl.tensor, status: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def report(info: tl.tensor, status: tl.tensor, residual: tl.tensor, iterations: tl.tensor) -> None:
+def report(
+    info: tl.tensor, alarm: tl.tensor, status: tl.tensor, residual: tl.tensor, iterations: tl.tensor
+) -> None:
     info += 3 * sample_index()
     tl.store(info, status)
     tl.store(info + 1, residual)
     tl.store(info + 2, iterations)
+    tl.store(alarm, 1, status != OK)

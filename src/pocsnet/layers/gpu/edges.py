@@ -7,7 +7,7 @@ keeps the tile's layout, in which every warp would repeat the whole pass.
 import triton
 import triton.language as tl
 
-from pocsnet.layers.gpu.tiles import class_count, edges_of, positions
+from pocsnet.layers.gpu.tiles import class_count, edges_of
 from pocsnet.projection import edges
 
 LEAST_GIVE = tl.constexpr(edges.LEAST_GIVE)
@@ -60,6 +60,11 @@ def push_apart(
 
 
 @triton.jit
+def _marked(marks: tl.tensor, index: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    return tl.load(marks + index // WORD * N + tl.arange(0, N)) >> index % WORD & 1
+
+
+@triton.jit
 def marked_backward(
     memo: tl.tensor, give: tl.tensor, grad_push: tl.tensor, marks: tl.tensor, N: tl.constexpr
 ) -> tl.tensor:
@@ -68,7 +73,7 @@ def marked_backward(
     index = class_count(memo) - 1
     while index >= 0:
         partner, _ = _load_class(memo, index, N)
-        marked = tl.load(marks + index // WORD * N + tl.arange(0, N)) >> index % WORD & 1
+        marked = _marked(marks, index, N)
         pull = (tl.gather(grad_push, partner, 0) - grad_push) * _stiffness(give, partner)
         grad_mean += marked * pull
         grad_push += marked * pull * give
@@ -83,9 +88,11 @@ def push_apart_backward(
     give: tl.tensor,
     grad_push: tl.tensor,
     steps: tl.tensor,
+    marks: tl.tensor,
     N: tl.constexpr,
 ) -> tuple:
-    """The gradients of `mean` and `give`. The steps are found again, with `steps` as scratch."""
+    """The gradients of `mean` and `give`. The steps are found again, with `steps` as scratch, but
+    only `marks` says which were taken."""
     push = push_apart(memo, mean, give, steps, None, N)
     tl.debug_barrier()
     grad_mean = tl.zeros_like(mean)
@@ -95,7 +102,7 @@ def push_apart_backward(
         partner, side = _load_class(memo, index, N)
         step = tl.load(steps + index * N + tl.arange(0, N))
         grad_step = side * (grad_push - tl.gather(grad_push, partner, 0))
-        grad_shortfall = tl.where(step > 0, grad_step * _stiffness(give, partner), 0.0)
+        grad_shortfall = _marked(marks, index, N) * grad_step * _stiffness(give, partner)
         grad_position = -side * grad_shortfall
         grad_mean += grad_position
         # With the push after this step, the product also covers `give` as the step's divisor.
@@ -107,8 +114,7 @@ def push_apart_backward(
 
 
 @triton.jit
-def worst_shortfall(memo: tl.tensor, plan: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    mean = tl.sum(plan * positions(plan.dtype, N), 0)
+def worst_shortfall(memo: tl.tensor, mean: tl.tensor, N: tl.constexpr) -> tl.tensor:
     worst = tl.zeros_like(mean)
     count = class_count(memo)
     index = 0

@@ -22,7 +22,7 @@ def tape_size(block: int, iterations: int) -> int:
 
 @triton.jit
 def _vector(memo: tl.tensor, slot: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    return tiles.tape_of(memo, N).to(tl.pointer_type(tl.float64)) + slot * N + tl.arange(0, N)
+    return tiles.wide_tape(memo, N) + slot * N + tl.arange(0, N)
 
 
 @triton.jit
@@ -67,6 +67,7 @@ def forward(
     lengths_step: tl.tensor,
     value: tl.tensor,
     info: tl.tensor,
+    alarm: tl.tensor,
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
@@ -103,9 +104,9 @@ def forward(
         sweep += 1
     residual = tiles.marginal_error(plan, real)
     if ORDERED:
-        residual = tl.maximum(residual, worst_shortfall(memo, plan, N))
-    tiles.store_matrix(value, or_nan(plan.to(tile.dtype), status), n, N)
-    report(info, status, or_nan(residual, status), iterations)
+        residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
+    tiles.store_strip(value, or_nan(plan.to(tile.dtype), status), n, 0)
+    report(info, alarm, status, or_nan(residual, status), iterations)
 
 
 @triton.jit(do_not_specialize=["n", "iterations", "log"])
@@ -122,10 +123,11 @@ def backward(
     N: tl.constexpr,
 ) -> None:
     memo += sample_index() * memo_size
-    scratch, relay = tiles.scratch_of(scratch, N)
-    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), scratch + tiles.square(N))
+    scratch, relay = tiles.scratch_of(scratch, N, N)
+    relay += tl.arange(0, N)
+    grad = tiles.restage(tiles.load_strip(grad_value, n, 0, N, N), scratch + tiles.square(N))
     dtype: tl.constexpr = grad.dtype
-    allowed = tl.load(tiles.state_of(memo, N)) > -INF
+    allowed = tl.load(tiles.state_of(memo, N) + tiles.square(N)) > -INF
     row_share, column_share, centre, _ = _geometry(allowed, N)
     position = tiles.positions(dtype, N)
     sweep = iterations - 1
@@ -143,4 +145,4 @@ def backward(
         grad -= (row_share.to(dtype) * tl.sum(grad, 1))[:, None]
         sweep -= 1
     grad = tl.where(allowed & (tiles.load_status(memo) == OK), grad, 0.0)
-    tiles.store_matrix(grad_scores, grad, n, N)
+    tiles.store_strip(grad_scores, grad, n, 0)

@@ -5,11 +5,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pocsnet.layers import reference
 from pocsnet.layers.backend import OrderSettings, Result
-from pocsnet.layers.gpu import newton
+from pocsnet.layers.gpu import balance, newton
 from pocsnet.layers.gpu.descent import Constraints, Problem, descend, solve_hessian
+from pocsnet.layers.gpu.launching import alarm_for, block_size
 from pocsnet.layers.screening import screen_order
 from pocsnet.projection.status import Status
 
@@ -102,9 +104,22 @@ def memo_size(n: int) -> int:
     return 2 * n * n
 
 
+def _write_sheets(sheets: Tensor, logs: Tensor, multipliers: Tensor, lengths: Tensor) -> None:
+    block = block_size(logs.shape[1])
+    padding = (0, block - logs.shape[1]) * 2
+    parts = [pad(each, padding, value=-math.inf).flatten(1) for each in (logs, multipliers)]
+    sheets[:, : 2 * block * block + 1] = torch.cat([*parts, lengths[:, None]], 1)
+
+
 def forward(
-    scores: Tensor, precedes: Tensor | None, lengths: Tensor | None, settings: OrderSettings
-) -> Result:
+    scores: Tensor,
+    precedes: Tensor | None,
+    lengths: Tensor | None,
+    results: Result,
+    sheets: Tensor | None,
+    settings: OrderSettings,
+) -> None:
+    """Fill in the results, and any sheets for `balance`."""
     order, real, status = screen_order(scores, precedes, lengths, settings.windows)
     real, allowed = real & (status == 0)[:, None], order.allowed
     if precedes is not None and not settings.windows:
@@ -118,27 +133,34 @@ def forward(
     problem, pairs = _order_problem(logits, edges, real, settings.kl)
     z, dual, outcome, steps = _anneal(logits, problem)
     status, plan, n = torch.where(status == 0, outcome, status), problem.link(z), z.shape[1]
+    mean = (plan * torch.arange(n, device=z.device)[:, None]).sum(1)
+    slack, failed = mean[:, None] - mean[..., None] - 1, (status != 0)[:, None, None]
     if settings.kl:
-        state, binding = z.clamp(max=0), torch.zeros_like(z).flatten(1)
-        binding.scatter_add_(1, pairs[:, 0] * n + pairs[:, 1], dual[:, 2 * n :])
+        state, multipliers = z.clamp(max=0), torch.zeros_like(z)
+        multipliers.flatten(1).scatter_add_(1, pairs[:, 0] * n + pairs[:, 1], dual[:, 2 * n :])
+        binding, sizes = multipliers > 0, real.sum(1) * (status == 0)
+        if sheets is not None:
+            tight = binding | edges & (slack < balance.TIGHT.value * sizes[:, None, None])
+            _write_sheets(sheets, z, multipliers.masked_fill(~tight, -1), sizes)
     else:
-        mean = (plan * torch.arange(n, device=z.device)[:, None]).sum(1)
         state = (plan > newton.BOUNDARY.value).double().log()
-        binding = edges & (mean[:, None] - mean[..., None] < 1 + newton.BOUNDARY.value)
-    failed = (status != 0)[:, None, None]
-    memo = torch.cat([state.masked_fill(failed, -math.inf).flatten(1), binding.flatten(1) > 0], 1)
+        binding = edges & (slack < newton.BOUNDARY.value)
+    value, memo, info = results
+    value.copy_((state if settings.log else plan).masked_fill(failed, math.nan))
+    memo[:, : memo_size(n)] = torch.cat([state.masked_fill(failed, -math.inf), binding], 1).flatten(
+        1
+    )
     residual = reference.order_residual(plan, order).masked_fill(status != 0, math.nan)
-    value = (state if settings.log else plan).masked_fill(failed, math.nan)
-    info = torch.stack([status, residual, steps], 1)
-    return value.to(scores.dtype), memo.to(scores.dtype), info.to(scores.dtype)
+    info.copy_(torch.stack([status, residual, steps], 1))
+    alarm_for(scores).fill_(1)  # so that the statuses are read
 
 
 def backward(grad: Tensor, memo: Tensor, settings: OrderSettings) -> Tensor:
-    state, binding = memo.double().view(len(grad), 2, -1).unbind(1)
+    state, binding = memo[:, : memo_size(grad.shape[1])].double().chunk(2, 1)
     slope = state.exp()
     weighted = grad.flatten(1).double() * (1 if settings.log else slope)
     weighted = weighted.masked_fill(state == -math.inf, 0)
-    pairs, present = _list_edges(binding.view(grad.shape) > 0)
+    pairs, present = _list_edges(binding.reshape(grad.shape) > 0)
     system = _order_constraints(pairs, present, slope.new_ones(grad.shape[:2]), slope)
     residual = system.contract(weighted)
     dual = solve_hessian(system, slope, torch.ones_like(residual), residual, 1e-13, 1e-10)

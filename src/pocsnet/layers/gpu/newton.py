@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import tiles
+from pocsnet.layers.gpu.balance import TIGHT
 from pocsnet.layers.gpu.common import (
     INF,
     INFEASIBLE,
@@ -21,7 +22,7 @@ from pocsnet.layers.gpu.common import (
     report,
     sample_index,
 )
-from pocsnet.layers.gpu.kl import normalise
+from pocsnet.layers.gpu.sinkhorn import normalise
 
 TOLERANCE = tl.constexpr(1e-9)
 BOUNDARY = tl.constexpr(1e-7)  # a Euclidean entry or slack below this counts as zero in backward
@@ -258,6 +259,7 @@ def forward(
     lengths_step: tl.tensor,
     value: tl.tensor,
     info: tl.tensor,
+    alarm: tl.tensor,
     memo: tl.tensor,
     memo_size: tl.tensor,
     n: tl.tensor,
@@ -266,7 +268,8 @@ def forward(
     ORDERED: tl.constexpr,
     N: tl.constexpr,
 ) -> None:
-    """Leaves in the memo the edges that bind, and as its state the logarithm of the slope."""
+    """Leaves in the memo the edges that bind, and as its state the logarithm of the slope.
+    With `log`, its tape is a sheet for `balance`."""
     memo += sample_index() * memo_size
     tile, real, status = tiles.load_scores(scores, memo, lengths, lengths_step, n, ORDERED, N)
     edge_place = tiles.edges_of(memo, N) + tiles.square(N)
@@ -282,15 +285,21 @@ def forward(
     if KL:
         # Near a permutation many edges are tight to rounding, and only a multiplier tells.
         binding, state = multipliers > 0, tl.minimum(logits, 0.0)
+        if log != 0:
+            sheet, length = tiles.wide_tape(memo, N), tl.sum(real.to(tl.int32))
+            tight = edges & (shortfall > -TIGHT * length)
+            tl.store(sheet + tiles.square(N), logits)
+            tl.store(sheet + N * N + tiles.square(N), tl.where(binding | tight, multipliers, -1.0))
+            tl.store(sheet + 2 * N * N, tl.where(status == OK, length, 0))
     else:
         binding, state = shortfall > -BOUNDARY, tl.where(plan > BOUNDARY, 0.0, -INF)
     tl.debug_barrier()
     tl.store(edge_place, binding.to(tile.dtype))
-    tl.store(tiles.state_of(memo, N), tl.where(status == OK, state, -INF))
+    tl.store(tiles.state_of(memo, N) + tiles.square(N), tl.where(status == OK, state, -INF))
     tl.store(memo + 1, status)
     result = tl.where(log != 0, state, plan).to(tile.dtype)
-    tiles.store_matrix(value, or_nan(result, status), n, N)
-    report(info, status, or_nan(residual, status), steps)
+    tiles.store_strip(value, or_nan(result, status), n, 0)
+    report(info, alarm, status, or_nan(residual, status), steps)
 
 
 @triton.jit(do_not_specialize=["n", "log"])
@@ -306,13 +315,13 @@ def backward(
 ) -> None:
     """With K = `_contract` and W the slope, dP = (W - W K' (K W K')^+ K W) dscores."""
     memo += sample_index() * memo_size
-    place = tiles.scratch_of(scratch, N)[0] + tiles.square(N)
-    grad = tiles.restage(tiles.load_matrix(grad_value, n, N), place).to(tl.float64)
-    state = tl.load(tiles.state_of(memo, N)).to(tl.float64)
+    place = tiles.scratch_of(scratch, N, N)[0] + tiles.square(N)
+    grad = tiles.restage(tiles.load_strip(grad_value, n, 0, N, N), place).to(tl.float64)
+    state = tl.load(tiles.state_of(memo, N) + tiles.square(N)).to(tl.float64)
     binding = tl.load(tiles.edges_of(memo, N) + tiles.square(N)) != 0
     slope = tl.exp(state)
     grad = tl.where(state == -INF, 0.0, tl.where(log != 0, grad, grad * slope))
     _, offset, _ = _centre(slope, N)
     ridge = tl.full((), 1e-13, tl.float64)
     dual = _solve_hessian(slope, binding, _contract(grad, offset, binding), ridge, 1e-10, N)
-    tiles.store_matrix(grad_scores, grad - slope * _expand(dual, offset), n, N)
+    tiles.store_strip(grad_scores, grad - slope * _expand(dual, offset), n, 0)

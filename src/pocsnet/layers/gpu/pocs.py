@@ -1,7 +1,7 @@
 """`reference.epocs_sweeps` with the point in registers, in float64.
 
-The tape has a line for each sweep: the step along each row, and then what the clamp added. With it
-backward walks the point back.
+The tape has a line for each sweep: the step along each unit row, and then what the clamp added.
+With it backward walks the point back.
 """
 
 import triton
@@ -53,9 +53,8 @@ def forward(
             level = tl.sum(normal * point) * scale
             # Not level - clamp(level): a fused multiply-add would leave a slack row a tiny step.
             step = tl.where(level > high, level - high, tl.where(level < low, level - low, 0.0))
-            step *= scale
             tl.store(tape + row, step)
-            point -= step * normal
+            point -= step * scale * normal
             row += 1
         if count > m:
             lower = _load_vector(memo + LOW * pitch + m, d, True, D)
@@ -115,6 +114,7 @@ def backward(
                     share = along.to(grad_b.dtype.element_ty)
                     tl.atomic_add(grad_b + sample * m + row, share, sem="relaxed")
                 if grad_A is not None:
+                    step *= scale
                     _accumulate(grad_A + (sample * m + row) * d, -step * grad - along * point, d, D)
                     point += step * normal
             row -= 1

@@ -6,14 +6,33 @@ import torch
 from torch import Tensor
 
 from pocsnet.layers.backend import CONVERGE, PolytopeSettings, Result
-from pocsnet.layers.gpu import large_polytope, pivots, pocs, rows
-from pocsnet.layers.gpu.common import batch_step, block_size, new_results
+from pocsnet.layers.gpu import gram, large_polytope, pivots, pocs, rows
+from pocsnet.layers.gpu.launching import (
+    WORKSPACE_ENTRIES,
+    alarm_for,
+    batch_step,
+    block_size,
+    launch,
+    new_results,
+)
 
-MAX_SWEEP_COLUMNS = 4096
 MAX_PIVOT_ROWS = 1024  # bounds included
-HISTORY_ENTRIES = 1 << 27  # of all programs together: 1 GiB
+MAX_POINT = 4096  # variables that `pocs` can keep in registers
+GRAM_SHARE = 512  # entries of A that a warp of `gram` holds at a time
 
 Gradients = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]  # of x, A, b and the bounds
+
+
+def _suits_gram(m: int, d: int) -> bool:
+    """With several groups of rows or several warps, `pocs` is faster where it fits."""
+    return (m <= 64 and d <= 128) or d > MAX_POINT
+
+
+def _gram_shape(m: int, d: int) -> tuple[int, int, int]:
+    """The warps, and the rows and columns of a block. A chain is fast only within one warp."""
+    warps = min(8, block_size(d, 128) // 128)
+    group = block_size(m, 4) if m <= (64 if warps == 1 else 32) else 32
+    return warps, group, min(block_size(d), GRAM_SHARE * warps // group)
 
 
 class Table(NamedTuple):
@@ -25,22 +44,29 @@ class Table(NamedTuple):
     d: int
     constraints: int
 
-    def launch(self, kernel: Any, *operands: Any, programs: int = 0, warps: int = 4) -> None:
+    def _launch(self, kernel: Any, warps: int, *operands: Any, programs: int = 0) -> None:
         batch, size = self.memo.shape
         shared = self.A, batch_step(self.A), self.memo, size, self.m, self.d, self.constraints
-        kernel[(programs or batch,)](*shared, *operands, num_warps=warps)
+        launch(kernel, programs or batch, warps, *shared, *operands)
 
-    def sweep(self, kernel: Any, *operands: Any) -> None:
-        block = max(32, block_size(self.d))
-        self.launch(kernel, *operands, block, warps=max(1, block // 256))
+    def scan(self, kernel: Any, *operands: Any) -> None:
+        self._launch(kernel, 4, *operands, 16, 64)
+
+    def sweep_groups(self, kernel: Any, *operands: Any) -> None:
+        warps, *block = _gram_shape(self.m, self.d)
+        self._launch(kernel, warps, *operands, *block)
+
+    def sweep_rows(self, kernel: Any, *operands: Any) -> None:
+        block = block_size(self.d, 32)
+        self._launch(kernel, max(1, block // 256), *operands, block)
 
     def pivot(self, kernel: Any, *operands: Tensor) -> None:
         block, batch = max(32, block_size(self.constraints)), len(self.memo)
         entries = (block + pivots.SPARE.value) * (block + 16)
-        programs = min(batch, HISTORY_ENTRIES // entries)
+        programs = min(batch, WORKSPACE_ENTRIES // entries)
         wide, history = self.A.double(), self.memo.new_empty(programs, entries)
         operands = torch.bmm(wide, wide.mT), history, *operands
-        self.launch(kernel, *operands, batch, block, programs=programs, warps=max(1, block // 64))
+        self._launch(kernel, max(1, block // 64), *operands, batch, block, programs=programs)
 
     def field(self, name: Any) -> Tensor:
         start = name.value * (self.m + self.d)
@@ -58,10 +84,12 @@ def _table(A: Tensor, memo: Tensor, bounded: bool) -> Table:
     return Table(A, memo.view(torch.float64), m, d, m + d * bounded)
 
 
-def polytope_memo_size(m: int, d: int, settings: PolytopeSettings) -> int | None:
-    if settings.iterations != CONVERGE and d > MAX_SWEEP_COLUMNS:
-        return None
-    return 2 * (rows.TAPE.value + settings.iterations) * (m + d)  # it is read as float64
+def polytope_memo_size(m: int, d: int, settings: PolytopeSettings) -> int:
+    group = _gram_shape(m, d)[1] if settings.iterations != CONVERGE and _suits_gram(m, d) else 0
+    products = group and (m + -m % group) * group
+    return 2 * (
+        (rows.TAPE.value + settings.iterations) * (m + d) + products
+    )  # it is read as float64
 
 
 def _solve(x: Tensor, table: Table, rounding: float) -> Tensor:
@@ -83,19 +111,22 @@ def polytope_forward(
     lower: Tensor | None,
     upper: Tensor | None,
     settings: PolytopeSettings,
+    tidy: bool,
 ) -> Result:
-    size = polytope_memo_size(A.shape[1], A.shape[2], settings)
-    assert size is not None
-    value, memo, info = new_results(x, size)
-    table, outcomes = _table(A, memo, lower is not None), None
+    value, memo, info = new_results(x, polytope_memo_size(A.shape[1], A.shape[2], settings), tidy)
+    table, results = _table(A, memo, lower is not None), (value, info, alarm_for(x))
     limits = b, batch_step(b), lower, batch_step(lower), upper, batch_step(upper)
-    with torch.cuda.device_of(x):
-        table.launch(rows.prepare, x, *limits, table.m - settings.equalities)
-        if settings.iterations == CONVERGE:
-            outcomes = _solve(x, table, settings.rounding)
-        else:
-            table.sweep(pocs.forward, settings.iterations)
-        table.launch(rows.finish, x, value, info, outcomes, settings.iterations, settings.rounding)
+    problem = x, *limits, table.m - settings.equalities
+    if settings.iterations == CONVERGE:
+        table.scan(rows.prepare, *problem)
+        outcomes = _solve(x, table, settings.rounding)
+        table.scan(rows.finish, x, *results, outcomes, 0, settings.rounding)
+    elif _suits_gram(table.m, table.d):
+        table.sweep_groups(gram.forward, *problem, *results, settings.iterations)
+    else:
+        table.scan(rows.prepare, *problem)
+        table.sweep_rows(pocs.forward, settings.iterations)
+        table.scan(rows.finish, x, *results, None, settings.iterations, 0.0)
     return value, memo, info
 
 
@@ -107,13 +138,13 @@ def _face_gradients(
     m, h = table.m, torch.empty_like(x)
     if table.constraints <= MAX_PIVOT_ROWS:
         q, p = table.memo.new_empty(2, len(x), table.constraints)
-        table.launch(rows.measure, grad, q)
+        table.scan(rows.measure, grad, q)
         table.pivot(pivots.backward, q, p)
     else:
         touching = (table.field(rows.TOUCH) > 0) & table.solved()
         vectors = grad.double(), x - table.field(rows.POINT)
         q, p = (large_polytope.fit(each, table.unit_rows(), touching, rounding) for each in vectors)
-    table.launch(rows.subtract_normals, grad, q, h)
+    table.scan(rows.subtract_normals, grad, q, h)
     if only_x:
         return h, None, None, None
     y = torch.where(table.solved(), table.field(rows.POINT), 0)
@@ -144,17 +175,20 @@ def polytope_backward(
     needs: tuple[bool, ...],
 ) -> tuple[Tensor | None, ...]:
     table, (batch, d) = _table(A, memo, lower is not None), x.shape
-    with torch.cuda.device_of(x):
-        if settings.iterations == CONVERGE:
-            found = _face_gradients(grad, x, table, settings.rounding, not any(needs[1:]))
+    if settings.iterations == CONVERGE:
+        found = _face_gradients(grad, x, table, settings.rounding, not any(needs[1:]))
+    else:
+        found = (
+            torch.empty_like(x),
+            x.new_zeros(batch, table.m, d) if needs[1] else None,
+            x.new_zeros(batch, table.m) if needs[2] else None,
+            None if lower is None else x.new_zeros(batch, 2, d),
+        )
+        if _suits_gram(table.m, table.d) and (d > MAX_POINT or not needs[1]):
+            vectors = table.memo.new_empty(batch, 2 * d + table.m)
+            table.sweep_groups(gram.backward, vectors, grad, *found, settings.iterations)
         else:
-            found = (
-                torch.empty_like(x),
-                x.new_zeros(batch, table.m, d) if needs[1] else None,
-                x.new_zeros(batch, table.m) if needs[2] else None,
-                None if lower is None else x.new_zeros(batch, 2, d),
-            )
-            table.sweep(pocs.backward, grad, *found, settings.iterations)
+            table.sweep_rows(pocs.backward, grad, *found, settings.iterations)
     sides = (None, None) if found[3] is None else found[3].unbind(1)
     return found[0], *map(_summed, (*found[1:3], *sides), (A, b, lower, upper), needs[1:])
 

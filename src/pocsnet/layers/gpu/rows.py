@@ -3,6 +3,7 @@
 Constraint i asks for low[i] <= level[i] <= high[i]. The level of one of the m rows of A is its
 product with the point, times scale = 1 / |row|; the d bounds, if there are any, follow the rows.
 A sample's memo is read as float64, and is a table with m + d columns and the fields below.
+A is taken in blocks of ROWS x COLUMNS.
 """
 
 import triton
@@ -22,13 +23,13 @@ from pocsnet.layers.gpu.common import (
 
 POINT, STATUS, SCALE, LOW, HIGH, LEVEL, MULTIPLIER, TOUCH, TAPE = map(tl.constexpr, range(9))
 TIGHT, BINDING = tl.constexpr(1), tl.constexpr(2)  # how a constraint touches the solution
-ROWS, COLUMNS = tl.constexpr(16), tl.constexpr(64)  # of A at a time
 
 SIZES = ["A_step", "m", "d", "count", "memo_size"]
+LIMITS = ["b_step", "lower_step", "upper_step", "inequalities"]
 
 
 @triton.jit
-def _block(
+def load_block(
     A: tl.tensor, row: tl.tensor, column: tl.tensor, m: tl.tensor, d: tl.tensor
 ) -> tl.tensor:
     inside = (row[:, None] < m) & (column[None, :] < d)
@@ -37,27 +38,41 @@ def _block(
 
 
 @triton.jit
-def _products(A: tl.tensor, row: tl.tensor, point: tl.tensor, m: tl.tensor, d: tl.tensor) -> tuple:
+def products(
+    A: tl.tensor,
+    row: tl.tensor,
+    point: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> tuple:
     """Some rows' products with the point, and with themselves."""
-    products, squares = tl.zeros((ROWS, COLUMNS), tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
+    terms = tl.zeros((row.shape[0], COLUMNS), tl.float64)
+    squares = tl.zeros_like(terms)
     start = 0
     while start < d:
         column = start + tl.arange(0, COLUMNS)
-        block = _block(A, row, column, m, d)
-        products += block * tl.load(point + column, column < d, other=0.0)[None, :]
+        block = load_block(A, row, column, m, d)
+        terms += block * tl.load(point + column, column < d, other=0.0)[None, :]
         squares += block * block
         start += COLUMNS
-    return tl.sum(products, 1), tl.sum(squares, 1)
+    return tl.sum(terms, 1), tl.sum(squares, 1)
 
 
 @triton.jit
 def _levels(
-    A: tl.tensor, memo: tl.tensor, row: tl.tensor, point: tl.tensor, m: tl.tensor, d: tl.tensor
+    A: tl.tensor,
+    memo: tl.tensor,
+    row: tl.tensor,
+    point: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    COLUMNS: tl.constexpr,
 ) -> tl.tensor:
     level = tl.load(point + row - m, (row >= m) & (row < m + d), other=0.0).to(tl.float64)
     if tl.min(row) < m:
         scale = tl.load(memo + SCALE * (m + d) + row, row < m, other=0.0)
-        level += _products(A, row, point, m, d)[0] * scale
+        level += products(A, row, point, m, d, COLUMNS)[0] * scale
     return level
 
 
@@ -70,6 +85,7 @@ def _combination(
     m: tl.tensor,
     d: tl.tensor,
     count: tl.tensor,
+    ROWS: tl.constexpr,
 ) -> tl.tensor:
     """The transpose of `_levels`."""
     total = tl.load(weights + m + column, m + column < count, other=0.0)
@@ -78,7 +94,7 @@ def _combination(
         row = start + tl.arange(0, ROWS)
         weight = tl.load(weights + row, row < m, other=0.0)
         weight *= tl.load(memo + SCALE * (m + d) + row, row < m, other=0.0)
-        total += tl.sum(_block(A, row, column, m, d) * weight[:, None], 0)
+        total += tl.sum(load_block(A, row, column, m, d) * weight[:, None], 0)
         start += ROWS
     return total
 
@@ -96,7 +112,7 @@ def _store_constraints(
         tl.store(place + (SCALE + field) * pitch, fields[field], wanted)
 
 
-@triton.jit(do_not_specialize=[*SIZES, "b_step", "lower_step", "upper_step", "inequalities"])
+@triton.jit(do_not_specialize=[*SIZES, *LIMITS])
 def prepare(
     A: tl.tensor,
     A_step: tl.tensor,
@@ -113,6 +129,8 @@ def prepare(
     upper: tl.tensor,
     upper_step: tl.tensor,
     inequalities: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     """Fill the table for the point x, with the status that needs no solving."""
     sample, pitch = sample_index(), m + d
@@ -134,7 +152,7 @@ def prepare(
     start = 0
     while start < m:
         row = start + tl.arange(0, ROWS)
-        product, square = _products(A, row, x, m, d)
+        product, square = products(A, row, x, m, d, COLUMNS)
         limit = tl.load(b + sample * b_step * m + row, row < m, other=0.0)
         broken |= any_of(~((square < INF) & (limit <= INF)))
         real, equal = (square > 0) & (tl.abs(limit) < INF), row >= inequalities
@@ -149,7 +167,14 @@ def prepare(
 
 @triton.jit
 def _apply_multipliers(
-    A: tl.tensor, memo: tl.tensor, x: tl.tensor, m: tl.tensor, d: tl.tensor, count: tl.tensor
+    A: tl.tensor,
+    memo: tl.tensor,
+    x: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> tuple:
     """Write the point that the multipliers stand for. Return the lengths of x and of that point."""
     pitch = m + d
@@ -158,7 +183,7 @@ def _apply_multipliers(
     while start < d:
         column = start + tl.arange(0, COLUMNS)
         before = tl.load(x + column, column < d, other=0.0).to(tl.float64)
-        point = before - _combination(A, memo, column, memo + MULTIPLIER * pitch, m, d, count)
+        point = before - _combination(A, memo, column, memo + MULTIPLIER * pitch, m, d, count, ROWS)
         low = tl.load(memo + LOW * pitch + m + column, m + column < count, other=-INF)
         high = tl.load(memo + HIGH * pitch + m + column, m + column < count, other=INF)
         point = tl.where(point < low, low, tl.where(point > high, high, point))
@@ -172,7 +197,14 @@ def _apply_multipliers(
 
 @triton.jit
 def _check(
-    A: tl.tensor, memo: tl.tensor, tight: tl.tensor, m: tl.tensor, d: tl.tensor, count: tl.tensor
+    A: tl.tensor,
+    memo: tl.tensor,
+    tight: tl.tensor,
+    m: tl.tensor,
+    d: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> tuple:
     """The worst violation in its row's units; and, unless `tight` is None, the distance from
     optimality, found afresh from A. A constraint with less slack than `tight` touches."""
@@ -181,7 +213,7 @@ def _check(
     start = 0
     while start < count:
         row = start + tl.arange(0, ROWS)
-        level = _levels(A, memo, row, memo + POINT * pitch, m, d)
+        level = _levels(A, memo, row, memo + POINT * pitch, m, d, COLUMNS)
         over = level - tl.load(memo + HIGH * pitch + row, row < count, other=INF)
         under = tl.load(memo + LOW * pitch + row, row < count, other=-INF) - level
         violation = tl.maximum(over, under)
@@ -209,18 +241,23 @@ def finish(
     x: tl.tensor,
     value: tl.tensor,
     info: tl.tensor,
+    alarm: tl.tensor,
     outcomes: tl.tensor,  # a solver's [B, 2]: steps, and whether rows contradict; None for sweeps
     iterations: tl.tensor,
     rounding: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     sample, pitch = sample_index(), m + d
     A, memo, x = A + sample * A_step * m * d, memo + sample * memo_size, x + sample * d
     status = load_status(memo, pitch)
-    if outcomes is None:
-        residual = _check(A, memo, None, m, d, count)[0]
+    if outcomes is None:  # then the bounds hold
+        residual = _check(A, memo, None, m, d, m, ROWS, COLUMNS)[0]
     else:
-        x_size, y_size = _apply_multipliers(A, memo, x, m, d, count)
-        residual, error = _check(A, memo, 1e-14 * x_size + 1e-12 * y_size, m, d, count)
+        x_size, y_size = _apply_multipliers(A, memo, x, m, d, count, ROWS, COLUMNS)
+        residual, error = _check(
+            A, memo, 1e-14 * x_size + 1e-12 * y_size, m, d, count, ROWS, COLUMNS
+        )
         # Rows that contradict each other by no more than the caller's rounding count as meeting.
         contradiction = tl.load(outcomes + 2 * sample + 1) != 0
         allowance = 16 * rounding * y_size + tl.where(contradiction, 1e-11, 1e-8) * (
@@ -238,7 +275,7 @@ def finish(
         point = tl.load(memo + POINT * pitch + column, column < d)
         tl.store(value + sample * d + column, or_nan(point, status), column < d)
         start += COLUMNS
-    report(info, status, or_nan(residual, status), iterations)
+    report(info, alarm, status, or_nan(residual, status), iterations)
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -252,13 +289,15 @@ def measure(
     count: tl.tensor,
     vectors: tl.tensor,  # [B, d]
     levels: tl.tensor,  # [B, count]
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     sample = sample_index()
     A, memo = A + sample * A_step * m * d, memo + sample * memo_size
     start = 0
     while start < count:
         row = start + tl.arange(0, ROWS)
-        level = _levels(A, memo, row, vectors + sample * d, m, d)
+        level = _levels(A, memo, row, vectors + sample * d, m, d, COLUMNS)
         tl.store(levels + sample * count + row, level, row < count)
         start += ROWS
 
@@ -275,6 +314,8 @@ def subtract_normals(
     vectors: tl.tensor,  # [B, d]
     weights: tl.tensor,  # [B, count]
     results: tl.tensor,  # [B, d]; zero for a failed sample
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     sample = sample_index()
     A, memo = A + sample * A_step * m * d, memo + sample * memo_size
@@ -283,6 +324,6 @@ def subtract_normals(
     while start < d:
         column = start + tl.arange(0, COLUMNS)
         rest = tl.load(vectors + sample * d + column, column < d, other=0.0)
-        rest -= _combination(A, memo, column, weights + sample * count, m, d, count)
+        rest -= _combination(A, memo, column, weights + sample * count, m, d, count, ROWS)
         tl.store(results + sample * d + column, tl.where(solved, rest, 0.0), column < d)
         start += COLUMNS

@@ -1,0 +1,90 @@
+"""The host's side of a kernel, where a small call spends more time than on the device."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from triton.runtime import driver
+
+WORKSPACE_ENTRIES = 1 << 27  # float64 numbers for all programs of a launch together: 1 GiB
+_MOST_LAUNCHERS = 4096
+_launchers: dict[tuple, Any] = {}
+# Never freed, since a captured graph may write to an alarm long after its thread has ended.
+_alarms: dict[int, tuple[Tensor, np.ndarray]] = {}
+
+
+def block_size(size: int, least: int = 8) -> int:
+    """The power of two that holds `size` entries. Each one is compiled separately."""
+    return least if size <= least else 1 << (size - 1).bit_length()
+
+
+def batch_step(operand: Tensor | None) -> int:
+    """1 if each sample has its own `operand`, and 0 if they share it."""
+    return int(operand is not None and operand.shape[0] > 1)
+
+
+def new_results(first: Tensor, memo_size: int, tidy: bool) -> tuple[Tensor, Tensor, Tensor]:
+    batch = first.shape[0]
+    memo = (first.new_zeros if tidy else first.new_empty)(batch, memo_size)
+    return torch.empty_like(first), memo, first.new_empty(batch, 3)
+
+
+def launch(kernel: Any, programs: int, warps: int, *arguments: Any, fuse: bool = True) -> None:
+    """Run `kernel` on the device of its first argument.
+
+    Triton takes longer to find the compiled kernel than to start it. So remember what it found,
+    under all that it may have specialised on: types, alignments and the values of numbers.
+
+    A kernel that branches on a sum of products must not `fuse` multiply-adds. Fused, each lane
+    rounds its own product differently from its neighbour's, so the lanes disagree about the sum.
+    Conjugate gradients amplify that, until some lanes leave a loop and the rest wait for them.
+    """
+    device = arguments[0].get_device()
+    if device >= 0 and device != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return launch(kernel, programs, warps, *arguments, fuse=fuse)
+    key, plain = [kernel.fn, programs, warps, fuse, device], []
+    for each in arguments:
+        if isinstance(each, Tensor):
+            key.append(each.dtype)
+            each = each.data_ptr()
+            key.append(each & 15)
+        else:
+            key.append(each)
+        plain.append(each)
+    if launcher := _launchers.get(tuple(key)):
+        return launcher(*plain, stream=driver.active.get_current_stream(device))
+    compiled = kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=fuse)
+    if compiled is not None:  # as it is in the interpreter
+        if len(_launchers) >= _MOST_LAUNCHERS:
+            _launchers.clear()
+        _launchers[tuple(key)] = compiled[(programs, 1, 1)]
+    return None
+
+
+def _alarm(like: Tensor) -> tuple[Tensor, np.ndarray]:
+    thread = threading.get_ident()
+    if thread not in _alarms:
+        cell = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=like.is_cuda)
+        _alarms[thread] = cell, cell.numpy()
+    return _alarms[thread]
+
+
+def alarm_for(like: Tensor) -> Tensor:
+    """A word of host memory that a failed sample sets, so that success needs no copy."""
+    return _alarm(like)[0]
+
+
+def may_have_failed(info: Tensor) -> bool:
+    """Wait for the device, unless a graph is being captured."""
+    if info.is_cuda:
+        if torch.cuda.is_current_stream_capturing():
+            return False
+        torch.accelerator.current_stream(info.get_device()).synchronize()
+    alarm = _alarm(info)[1]
+    if not alarm[0]:
+        return False
+    alarm[0] = 0
+    return True
