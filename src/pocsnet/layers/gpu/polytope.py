@@ -44,10 +44,12 @@ class Table(NamedTuple):
     d: int
     constraints: int
 
-    def _launch(self, kernel: Any, warps: int, *operands: Any, programs: int = 0) -> None:
+    def _launch(
+        self, kernel: Any, warps: int, *operands: Any, programs: int = 0, fuse: bool = True
+    ) -> None:
         batch, size = self.memo.shape
         shared = self.A, batch_step(self.A), self.memo, size, self.m, self.d, self.constraints
-        launch(kernel, programs or batch, warps, *shared, *operands)
+        launch(kernel, programs or batch, warps, *shared, *operands, fuse=fuse)
 
     def scan(self, kernel: Any, *operands: Any) -> None:
         self._launch(kernel, 4, *operands, 16, 64)
@@ -66,7 +68,9 @@ class Table(NamedTuple):
         programs = min(batch, WORKSPACE_ENTRIES // entries)
         wide, history = self.A.double(), self.memo.new_empty(programs, entries)
         operands = torch.bmm(wide, wide.mT), history, *operands
-        self._launch(kernel, max(1, block // 64), *operands, batch, block, programs=programs)
+        self._launch(
+            kernel, max(1, block // 64), *operands, batch, block, programs=programs, fuse=False
+        )
 
     def field(self, name: Any) -> Tensor:
         start = name.value * (self.m + self.d)
