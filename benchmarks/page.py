@@ -15,9 +15,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -238,10 +239,9 @@ def scheduling_times(project: Path, scratch: Path) -> Iterator[Row]:
         cost = measure(*POCSNET, "explain", path, *A55, "--line", line, repeats=2)
         yield [f"`explain`, {path.read_text().count(chr(10)):,} lines", str(cost), ""]
     for name, source in (("21 lines", EXAMPLE.read_text()), (f"{lines:,} lines", text)):
-        schedule_assembly(source, "cortex-a55")
-        start = time.perf_counter()
-        schedule_assembly(source, "cortex-a55")
-        yield [f"`schedule_assembly` again, {name}", f"{time.perf_counter() - start:.3f} s", ""]
+        call = partial(schedule_assembly, source, "cortex-a55")
+        times = timeit.repeat(call, "import gc; gc.enable()", number=1, repeat=4)[1:]
+        yield [f"`schedule_assembly` again, {name}", f"{min(times):.3f} s", ""]
 
     plain, wrapped = (
         sum(
