@@ -54,6 +54,7 @@ def find_pins(
     inline = [span for span, reason in fenced if reason == _FENCE_REASONS["NO_APP"]]
     for indices, reason in (
         ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
+        (_global_pointer_writes(isa, probed), "the linker may route any access through gp"),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
         (_bare_names(source, probed), "its operand may be a macro that was not given with -D"),
@@ -110,6 +111,13 @@ def _jump_table_targets(source: Source, probed: Probe, labels: Labels) -> set[in
     targets = {index for index in listed - others if _BLOCK_LABEL.fullmatch(statements[index].text)}
     has_jump = targets and Flow.INDIRECT in {step.flow for step in probed.notable.values()}
     return targets if has_jump else set()
+
+
+def _global_pointer_writes(isa: Isa, probed: Probe) -> list[int]:
+    if "gp" not in isa.units:
+        return []
+    unit = 1 << isa.units.index("gp")
+    return [index for index, step in enumerate(probed.steps) if step and step.writes & unit]
 
 
 def _bare_names(source: Source, probed: Probe) -> list[int]:

@@ -18,7 +18,7 @@ _NAMES = """
 """
 UNITS = tuple(_NAMES.split())
 _UNIT = {name: unit for unit, name in enumerate(UNITS)}
-_ZERO, _RA, _SP, _GP, _FP = 0, 1, 2, 3, 8
+_ZERO, _RA, _SP, _FP = 0, 1, 2, 8
 
 # These write their first operand, read the others, and do nothing else.
 _INTEGER = """
@@ -105,8 +105,6 @@ def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
 
     results = tuple(filter(None, registers[:written]))
     sources = tuple(filter(None, registers[written:]))
-    if _GP in results:  # the linker may turn any access to a symbol into one through it
-        barrier = barrier or decoding.SYSTEM_STATE
     return Instruction(
         code,
         mnemonic,
