@@ -35,6 +35,7 @@ EXITS = ".macro step to; cbz x2, \\to; mov x9, #1; .endm"
 PASTES = ".macro export n; .globl g_\\n; .endm; export 2; nop"
 LISTED = ".type h_1, @function; h_1:"
 TABLE = ".data; .quad 0; .irp n, 1; .quad h_\\n; .endr"
+SKIPS_TO_F = ".globl g, k; g: nop; .word 0x14000004; ret; k: ret"  # the word is `b .+16`
 CASES = [
     # The standard conventions
     ("aarch64", "x9", True, f"{GLOBAL} @; ret"),
@@ -132,6 +133,7 @@ CASES = [
     ),
     ("aarch64", "x9", False, f"{STARTS_G}; {GLOBAL} @; ret"),
     ("aarch64", "x9", False, f".globl g; g: cbz x0, .+8; ret; {GLOBAL} nop; nop; nop; 1: @; ret"),
+    ("aarch64", "x9", False, f"{SKIPS_TO_F}; {GLOBAL} {'nop; ' * 10}1: @; ret"),
     (
         "aarch64",
         "x9",

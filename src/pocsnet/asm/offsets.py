@@ -16,6 +16,7 @@ from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.spelled import spelled_jumps
 from pocsnet.asm.step import Step, is_pc_relative
 
+SPANNED = "an offset from a label spans it"  # as `.+8` does, or a jump that is spelled in numbers
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*|\b\d+[bf]\b")
 _COMPUTED_JUMP = re.compile(r"\b(bl?r\w*|ret\s+x\d+|j(al)?r|(jmp|call)q?\s*(\*|r\w\w?\b))", re.I)
 
@@ -54,7 +55,7 @@ def measured_code(
         if offset is None or (offset and origin == target and not steps[origin]):
             whole.add(function(target))
         elif offset:
-            yield _span(steps, target, offset), "an offset from a label spans it"
+            yield _span(steps, target, offset), SPANNED
         elif _reads_own_address(steps, origin, target):
             whole.add(function(target))
         elif use is code and entries[target] < 2:
@@ -66,7 +67,7 @@ def measured_code(
                 suspects.add((range(origin, origin + 1), function(target)))
 
     for index, distance in spelled_jumps(source, isa, probed, labels):
-        yield _span(steps, index, distance), "a jump that is spelled as data spans it"
+        yield _span(steps, index, distance), SPANNED
 
     naming = {reference.source for reference in labels.references}
     for index, step in probed.notable.items():

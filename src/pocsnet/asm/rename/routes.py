@@ -11,6 +11,7 @@ from itertools import chain
 from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Use
+from pocsnet.asm.offsets import SPANNED
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
 from pocsnet.asm.rename.frames import callers_values, frame_registers, kept_for_callers
@@ -26,7 +27,6 @@ _PRIVATE_BARRIERS = frozenset(
     }
 )
 _PRIVATE_PINS = ("unwind data", "thread-local", "exception range", "exclusive load")
-_SPANNED_PIN = "an offset from a label"  # a branch to `.+8` may land there
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ class _Router:
                 self.open.add(number)
                 self.outside[self.count + number] |= results
                 hidden &= {Kind.INSTRUCTION}  # a macro may define a second entry
-            if hidden or any(_SPANNED_PIN in pin for pin in block.pins.values()):
+            if hidden or SPANNED in block.pins.values():  # a branch to `.+8` may land there
                 self.outside[self.count + number] = EVERYTHING
         if layout.hidden_code:  # a macro may define a function that a pointer leads to
             self.outside[self.indirect_call] = EVERYTHING
