@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pocsnet.asm.isa.decoding import mask_of
-from pocsnet.asm.isa.instruction import NO_UNIT, Flow, Instruction, Isa
+from pocsnet.asm.isa.instruction import NEVER_FALLS, NO_UNIT, Flow, Instruction, Isa
 from pocsnet.asm.labels import Labels
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.step import Step
 
 _LOOK_BACK = 512  # statements, over all paths to a jump, in which its target is looked for
 _THROUGH_POINTER = (Flow.INDIRECT, Flow.CALL, Flow.RETURN)
-_NEVER_FALLS = (Flow.JUMP, Flow.INDIRECT, Flow.RETURN)
 _DISPLACED = re.compile(r"jalr \w+, (?!0\()")
 _COPIES = re.compile(r"[cfuv]?mov.*|csel|fmv.*|xchg|push|pop|leave|(ld|st).*|sd|l[bhw]u?")
 _LOW_PART = re.compile(r"lo12:|lo\(")  # of an address that is built in two instructions
@@ -93,7 +92,7 @@ def _is_computed(
 
 
 def _falls_into(steps: Sequence[Step | None], index: int) -> bool:
-    return index > 0 and not ((step := steps[index - 1]) and step.flow in _NEVER_FALLS)
+    return index > 0 and not ((step := steps[index - 1]) and step.flow in NEVER_FALLS)
 
 
 def _before_step(step: Step | None, trail: Trail, isa: Isa) -> Trail:

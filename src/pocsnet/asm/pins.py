@@ -73,7 +73,7 @@ def _beside_unknowns(
     previous: list[int] = []
     pending, done = "", 0
     harmless = labels.anchors | _jump_table_targets(source, probed, labels)
-    code = {one.section for _, one in source.select(Kind.INSTRUCTION)}
+    code = source.code_sections
     label, unwind, branch = Kind.LABEL, Kind.UNWIND, Use.BRANCH
     for index, statement in source.where(~probed.has_step):
         if index > done and (last := probed.steps[index - 1]):  # steps lie in between

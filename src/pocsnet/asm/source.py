@@ -85,6 +85,11 @@ class Source:
         return zip(indices, map(self.statements.__getitem__, indices), strict=True)
 
     @cached_property
+    def code_sections(self) -> set[str]:
+        """The sections that hold an instruction."""
+        return {one.section for _, one in self.select(Kind.INSTRUCTION)}
+
+    @cached_property
     def _kinds(self) -> np.ndarray:
         return np.frombuffer(bytes([one.kind for one in self.statements]), np.uint8)
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from pocsnet.asm.directives import DATA_SIZES
-from pocsnet.asm.isa.instruction import Flow, Isa
+from pocsnet.asm.isa.instruction import NEVER_FALLS, Isa
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source, Statement
 
-_LAST = (Flow.JUMP, Flow.INDIRECT, Flow.RETURN)
 _LONGEST = 256  # bytes of a run that are decoded
 
 
@@ -21,23 +20,26 @@ def spelled_jumps(
         for one in isa.decode(code[:_LONGEST]):
             if one.target is not None and not 0 <= place + one.target <= len(code):
                 yield first, place + one.target
-            if one.flow in _LAST:
+            if one.flow in NEVER_FALLS:
                 break
             place += len(one.code)
 
 
 def _executed_data(source: Source, isa: Isa, probed: Probe, labels: Labels) -> dict[int, bytes]:
     """Runs of plain numbers that execution falls or jumps into, by their first statement."""
-    sections = {one.section for _, one in source.select(Kind.INSTRUCTION)}
     runs: dict[int, bytes] = {}
     first, is_reached = None, False
     for index, statement in source.where(~probed.has_step):
         if index and (step := probed.steps[index - 1]):
-            first, is_reached = None, step.flow not in _LAST
+            first, is_reached = None, step.flow not in NEVER_FALLS
         if statement.kind is Kind.LABEL:
             if index in labels.functions or Use.BRANCH in labels.uses.get(index, Use.DATA):
                 first, is_reached = None, True
-        elif is_reached and statement.word in DATA_SIZES and statement.section in sections:
+        elif (
+            is_reached
+            and statement.word in DATA_SIZES
+            and statement.section in source.code_sections
+        ):
             first = index if first is None else first
             runs[first] = runs.get(first, b"") + (code := _bytes_of(statement, isa))
             is_reached = bool(code) and len(runs[first]) < _LONGEST

@@ -24,6 +24,9 @@ class Flow(IntEnum):
     SYSTEM = 6  # system calls, traps and repeated string instructions
 
 
+NEVER_FALLS = (Flow.JUMP, Flow.INDIRECT, Flow.RETURN)  # into the next instruction
+
+
 class Access(NamedTuple):
     """One memory access, at `base + scale * extend(index) + offset`, with the values before it."""
 

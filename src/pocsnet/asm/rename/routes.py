@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from pocsnet.asm.isa import decoding
-from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.isa.instruction import NEVER_FALLS, Flow
 from pocsnet.asm.labels import Use
 from pocsnet.asm.offsets import SPANNED
 from pocsnet.asm.program import Program
@@ -113,7 +113,7 @@ class _Router:
         if not is_clear:
             self.outside[number] = EVERYTHING
         following = None
-        if not is_clear or step.flow not in (Flow.JUMP, Flow.INDIRECT, Flow.RETURN):
+        if not is_clear or step.flow not in NEVER_FALLS:
             following = self._continue(number, index, step.flow in (Flow.CALL, Flow.SYSTEM))
 
         if step.flow is Flow.CALL:
