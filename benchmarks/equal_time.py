@@ -11,11 +11,10 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from folders import read_row
+from folders import length, read_row
 
 from pocsnet.asm.graph import Graph, Memory
 from pocsnet.cpu import Cpu, load_cpu
@@ -105,7 +104,7 @@ def main() -> None:
     print("|---" * (len(MICROSECONDS) + 2) + "|")
     for row in arguments.rows:
         cpu, graphs = read_blocks(row)
-        graphs = [one for one in graphs if sum(not i.flow for i in chain(*one.jobs)) >= LONG]
+        graphs = [one for one in graphs if length(one) >= LONG]
         if not graphs:
             raise SystemExit(f"{row}: no block has {LONG} instructions")
         problems = problems_of(graphs, cpu)

@@ -1,5 +1,6 @@
-"""Reading the CPU=FOLDER arguments of the scheduling benchmarks."""
+"""Reading the CPU=FOLDER arguments of the scheduling benchmarks, and sizing their blocks."""
 
+from itertools import chain
 from pathlib import Path
 
 from pocsnet.asm.cohesion import block_graph
@@ -8,6 +9,11 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.program import read_program
 from pocsnet.asm.source import read_text
 from pocsnet.cpu import Cpu, load_cpu
+
+
+def length(graph: Graph) -> int:
+    """The instructions before a block's closing branch or call."""
+    return sum(not instruction.flow for instruction in chain(*graph.jobs))
 
 
 def read_row(row: str) -> tuple[Cpu, list[Graph]]:

@@ -14,7 +14,7 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
-from folders import read_row
+from folders import length, read_row
 
 from pocsnet.asm.dependencies import graph_of
 from pocsnet.asm.graph import Graph, Memory
@@ -32,10 +32,6 @@ SETTINGS = [
     ("learned", 2),
     ("learned", 3),
 ]
-
-
-def length(graph: Graph) -> int:
-    return sum(not instruction.flow for instruction in chain(*graph.jobs))
 
 
 def timed(work: Callable[[], object]) -> tuple[object, float]:

@@ -84,9 +84,8 @@ def _raise_to_load(
                 if work[op]:
                     load += work[op] * passes[block]
                     least_head, least_tail = min(least_head, head[op]), min(least_tail, tail[op])
-                    if (
-                        load > (bounds[block] - least_head - least_tail) * pipes
-                    ):  # spares a division
+                    # Comparing first spares a division.
+                    if load > (bounds[block] - least_head - least_tail) * pipes:
                         bounds[block] = time_for_load(least_head, load, pipes, least_tail)
 
 

@@ -7,7 +7,12 @@ from pocsnet.cpu.layout import Ints
 from pocsnet.cpu.pipes import wide
 from pocsnet.cpu.simulate import Scratch, cycles, scratch_for
 from pocsnet.jit import inlined, numeric
-from pocsnet.search.problems import Longs, Problems
+from pocsnet.search.problems import Flags, Longs, Problems
+
+
+def matters(gain: Longs | int, passes: Longs | int) -> Flags:
+    """Whether cycles gained over all passes come to a tenth in each. Less is start-up noise."""
+    return np.greater_equal(10 * gain, passes)
 
 
 def simulate(problems: Problems, orders: Ints) -> NDArray[np.float64]:

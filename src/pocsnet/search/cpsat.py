@@ -16,9 +16,10 @@ from pocsnet.cpu import layout
 from pocsnet.cpu.layout import Ints
 from pocsnet.errors import InputError
 from pocsnet.search.bounds import demands
+from pocsnet.search.cost import matters
 from pocsnet.search.distances import distances
-from pocsnet.search.paths import ordered_pairs, paths_of, separation
-from pocsnet.search.problems import Problems
+from pocsnet.search.paths import Paths, ordered_pairs, paths_of, separation
+from pocsnet.search.problems import Flags, Problems
 
 
 class Solver(NamedTuple):
@@ -29,6 +30,15 @@ class Solver(NamedTuple):
 class Solution(NamedTuple):
     order: Ints | None  # None if no order within the limit was found
     bound: int  # on the simulator's total cycles
+
+
+class _Block(NamedTuple):
+    """What all models of one block share. Its distances take cubic time to find."""
+
+    problem: Problems
+    paths: Paths
+    distances: Ints
+    needed: Flags
 
 
 def load_solver() -> ModuleType:
@@ -46,26 +56,28 @@ def can_model(problem: Problems) -> bool:
 
 def solve(problem: Problems, total: int, solver: Solver) -> Solution:
     """Look for an order of a batch of one block that takes less than `total` over all passes."""
-    passes = int(problem.passes[0])
+    passes, paths = int(problem.passes[0]), paths_of(problem)
+    block = _Block(problem, paths, *distances(problem, paths))
     if not problem.is_loop[0]:
-        model = _Model(problem, total - 1)
+        model = _Model(block, total - 1)
         found = model.minimise(model.total, total - 1, solver)
         return found if problem.in_order else found._replace(bound=0)
     limit = (total - 1) // passes
-    bound = _loop_bound(problem, limit + 1, solver) if problem.in_order else 0
-    if 10 * (total - bound) < passes:
+    bound = _loop_bound(block, limit + 1, solver) if problem.in_order else 0
+    if not matters(total - bound, passes):
         return Solution(None, bound)
-    model = _Model(problem, limit)
+    model = _Model(block, limit)
     period = model.repeat(limit)
     return Solution(model.minimise(period, limit, solver).order, bound)
 
 
-def _loop_bound(problem: Problems, cycles: int, solver: Solver) -> int:
+def _loop_bound(block: _Block, cycles: int, solver: Solver) -> int:
     """Every pass starts behind the last operation of the one before, and must reach it again.
 
     The solver bounds that way for each slot of a cycle in which the last operation may have issued.
     Other results of the pass before are taken to be there, so passes need not be alike.
     """
+    problem = block.problem
     if np.count_nonzero(np.diff(problem.succ_start) == 0) > 1:
         return 0
     width = int(problem.ops.core[layout.ISSUE_WIDTH])
@@ -73,7 +85,7 @@ def _loop_bound(problem: Problems, cycles: int, solver: Solver) -> int:
 
     @cache
     def reached_from(slot: int) -> int:
-        model = _Model(problem, cycles + 1)
+        model = _Model(block, cycles + 1)
         model.follow_pass(slot)
         return model.minimise(model.slot[-1], limit, solver).bound
 
@@ -93,9 +105,10 @@ def _gaps_after_pass(problem: Problems) -> Ints:
 class _Model:
     """One pass, in which no operation issues after cycle `latest`."""
 
-    def __init__(self, problem: Problems, latest: int) -> None:
+    def __init__(self, block: _Block, latest: int) -> None:
         self.model = model = load_solver().CpModel()
-        self.problem, self.paths = problem, paths_of(problem)
+        self.problem = problem = block.problem
+        self.paths = block.paths
         self.width = int(problem.ops.core[layout.ISSUE_WIDTH])
         self.slots: list[int] = problem.ops.table[:, layout.MICRO_OPS].tolist()
         self.total = model.new_int_var(0, latest + int(self.paths.tail.max()), "")
@@ -103,7 +116,8 @@ class _Model:
         self.slot = [model.new_int_var(0, (latest + 1) * self.width, "") for _ in self.slots]
         self._limit_slots()
         self._limit_units()
-        self._sequence_free_pairs(self._keep_distances())
+        self._keep_distances(block.distances, block.needed)
+        self._sequence_free_pairs(block.distances[1:-1, 1:-1] >= 0)
 
     def minimise(self, objective: Any, limit: int, settings: Solver) -> Solution:
         cp_model = load_solver()
@@ -163,15 +177,12 @@ class _Model:
             held = [self._interval(self.cycle[op], int(hold[resource, op])) for op in users]
             self.model.add_cumulative(held, [1] * len(held), pipes)
 
-    def _keep_distances(self) -> np.ndarray:
-        """Returns which operations come before which."""
-        table, needed = distances(self.problem, self.paths)
+    def _keep_distances(self, table: Ints, needed: Flags) -> None:
         events = [0, *self.cycle, self.total]
         for before, after in zip(*np.nonzero(needed), strict=True):
             self.model.add(events[after] >= events[before] + int(table[before, after]))
-        return table[1:-1, 1:-1] >= 0
 
-    def _sequence_free_pairs(self, ordered: np.ndarray) -> None:
+    def _sequence_free_pairs(self, ordered: Flags) -> None:
         """Where the order of two jobs is open, it sets their distance. No job enters another."""
         starts, ops = self.problem.job_start, self.problem.ops
         first, last = np.meshgrid(starts[:-1], starts[1:] - 1)
@@ -179,10 +190,8 @@ class _Model:
         bare = ops._replace(table=ops.table.copy())
         bare.table[:, [layout.MICRO_OPS, layout.USE_COUNT]] = 0
         gaps = separation(bare, last.ravel(), first.ravel()).reshape(first.shape)
-        matters = (gaps > 0) | (np.diff(starts) > 1)
-        for a, b in zip(
-            *np.nonzero(np.triu(matters | matters.T, 1) & ~ordered[last, first]), strict=True
-        ):
+        apart = (gaps > 0) | (np.diff(starts) > 1)
+        for a, b in np.argwhere(np.triu(apart | apart.T, 1) & ~ordered[last, first]):
             a_first = self.model.new_bool_var("")
             self._follow(last[a, b], first[a, b], int(gaps[a, b]), a_first)
             self._follow(last[b, a], first[b, a], int(gaps[b, a]), ~a_first)

@@ -2,7 +2,7 @@
 
 Whatever must issue between two operations has to fit between them, in slots and in units. Applied
 to the narrowest pairs first, this finds stalls that no path shows, and spares a solver the counting
-arguments at which it is worst (Malik, McInnes and van Beek, 2008). The time is cubic.
+arguments at which it is worst. The time is cubic.
 """
 
 import numpy as np

@@ -11,7 +11,7 @@ from pocsnet.cpu.description import Cpu
 from pocsnet.cpu.layout import Ints
 from pocsnet.search.beam import Beam, beam_search
 from pocsnet.search.climbing import tidy
-from pocsnet.search.cost import total_cycles
+from pocsnet.search.cost import matters, total_cycles
 from pocsnet.search.frames import Route, framed, inner_jobs, routes_of
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import (
@@ -47,7 +47,7 @@ def choose(
     problems = standing.problems
     faster = standing.totals < before
     if not problems.in_order:
-        faster &= 10 * (before - standing.totals) >= problems.passes  # less is start-up noise
+        faster &= matters(before - standing.totals, problems.passes)
         if effort:
             tidy(standing, faster, seed)
     orders = np.where(np.repeat(faster, problems.sizes), standing.orders, input_orders(problems))

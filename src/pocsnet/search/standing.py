@@ -6,7 +6,7 @@ import numpy as np
 
 from pocsnet.cpu.layout import Ints
 from pocsnet.search.bounds import total_bounds
-from pocsnet.search.cost import total_cycles
+from pocsnet.search.cost import matters, total_cycles
 from pocsnet.search.paths import job_paths, paths_of
 from pocsnet.search.problems import Flags, Problems, differing, has_choice
 
@@ -32,7 +32,7 @@ class Standing:
     @property
     def open(self) -> Flags:
         """The blocks that might still gain a tenth of a cycle in each pass."""
-        return 10 * (self.totals - self.bounds) >= self.problems.passes
+        return matters(self.totals - self.bounds, self.problems.passes)
 
     def prove(self, blocks: Flags) -> None:
         """Note that the orders of these blocks are optimal."""
