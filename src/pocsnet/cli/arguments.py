@@ -44,7 +44,7 @@ effort = partial(
     click.option,
     "--effort",
     type=click.IntRange(0, MAX_EFFORT),
-    help="How much to search; 0 is one proposal.",
+    help="How much to search; 0 only takes the proposal.",
 )
 memory = partial(
     choice,
