@@ -13,7 +13,7 @@ from pocsnet.asm.program import read_program
 from pocsnet.asm.source import decode, encode
 from pocsnet.cpu import load_cpu
 from pocsnet.errors import InputError
-from pocsnet.options import Options, Scheduler
+from pocsnet.options import Options, Scheduler, refuse_idle_reserve
 from pocsnet.pipeline import schedule_program
 
 
@@ -44,6 +44,7 @@ def schedule_assembly(
     for keyword, value in lists.items():
         if value and isinstance(value, str):  # it would pass for a list of its letters
             raise InputError(f"{keyword} must be a list, as in {keyword}=[{value!r}]")
+    refuse_idle_reserve(rename, reserve)
     options = Options(  # it converts and checks the choices
         scheduler=cast(Scheduler, scheduler),
         effort=effort,

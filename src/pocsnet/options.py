@@ -30,6 +30,12 @@ def _choice(kind: type[Choice], value: str) -> Choice:
         raise InputError(f"{name} must be one of {', '.join(kind)}, not {value!r}") from None
 
 
+def refuse_idle_reserve(rename: bool, reserve: Collection[str]) -> None:
+    """No rule of `Options`, since `explain` also uses `reserve` to say what renaming would save."""
+    if reserve and not rename:
+        raise InputError("reserve has no effect without rename; give both or neither")
+
+
 @dataclass(frozen=True)
 class Options:
     """The options of `pocsnet schedule`; docs/scheduling.md describes each."""
@@ -50,6 +56,8 @@ class Options:
             raise InputError(f"effort must be 0 to {MAX_EFFORT}, not {self.effort!r}")
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**63):
             raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
+        if self.model != Options.model and self.scheduler is not Scheduler.LEARNED:
+            raise InputError(f"the {self.scheduler} scheduler uses no model; only learned does")
 
     def require_functions(self, known: Collection[str], place: str) -> None:
         """Refuse a chosen function that is not among the `known` ones."""

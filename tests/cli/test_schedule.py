@@ -117,8 +117,10 @@ def test_the_diff_of_one_function_applies(faster, tmp_path):
         (TEXT, (*A55, "--assembler", "no-such-assembler"), "cannot run the assembler"),
         (TEXT, (*A55, "--model", "no-such-model"), "no-such-model"),
         (TEXT, (*A55, "--report", "report.txt"), ".json or .html"),
+        (TEXT, (*A55, "--reserve", "x9"), "no effect without rename"),
+        (TEXT, (*A55, "--scheduler", "list", "--model", "gcc-x86"), "uses no model"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bad_input_gets_one_message_and_touches_nothing(content, words, message, tmp_path):
     if content:
@@ -186,3 +188,10 @@ def test_python_callers_get_text_for_text_and_clear_errors(faster):
         package.schedule_assembly(TEXT, "cortex-a55", memory="loose")
     with pytest.raises(package.InputError, match="reserve must be a list"):
         package.schedule_assembly(TEXT, "cortex-a55", rename=True, reserve="x18")
+    with pytest.raises(package.InputError, match="no effect without rename"):
+        package.schedule_assembly(TEXT, "cortex-a55", reserve=["x18"])
+
+
+@pytest.mark.parametrize("words", [("check", EXAMPLE, EXAMPLE), ("cc", "gcc")])
+def test_reserving_without_renaming_is_refused(words):
+    assert "without rename" in pocsnet(*words, *A55, "--reserve", "x9", status=2).stderr

@@ -10,7 +10,7 @@ import click
 from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import tell
 from pocsnet.errors import InputError
-from pocsnet.options import Options
+from pocsnet.options import Options, refuse_idle_reserve
 
 _NOT_REGISTERS = ("point", "form")  # as in -ffixed-point
 # Another calling convention, and the wiping of only those registers that the compiler has used.
@@ -30,6 +30,7 @@ def cc(
     """Run a compiler, and schedule its output before it is assembled."""
     from pocsnet.cli.compiler import parse
 
+    refuse_idle_reserve(chosen["rename"], chosen["reserve"])
     try:
         invocation = parse(list(words))
     except ValueError as error:

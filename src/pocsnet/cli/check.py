@@ -8,6 +8,7 @@ import click
 from pocsnet.asm.graph import Memory
 from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import tell
+from pocsnet.options import refuse_idle_reserve
 
 MOST_SHOWN = 10
 
@@ -35,6 +36,7 @@ def check(
     from pocsnet.check.equivalence import differences
     from pocsnet.cpu import load_cpu
 
+    refuse_idle_reserve(rename, reserve)
     target = load_cpu(cpu)
     tool = shared.assembler_from(assembler, include, define)
     old = read_program(*shared.read_input(before), get_isa(target.isa), tool)

@@ -7,7 +7,7 @@ import click
 
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
-from pocsnet.options import Options
+from pocsnet.options import Options, refuse_idle_reserve
 
 SUFFIXES = (".s", ".S", ".sx")
 
@@ -39,6 +39,7 @@ def schedule(
     from pocsnet.cpu import load_cpu
 
     options = Options(**chosen)
+    refuse_idle_reserve(options.rename, options.reserve)
     target = load_cpu(cpu)
     destinations = _destinations(source, output, in_place, diff)
     shared.check_report(report, [*destinations, *destinations.values()])
