@@ -14,7 +14,7 @@ from pocsnet.asm.labels import Labels
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
-from pocsnet.asm.unwind import Rule, Says, makes_true
+from pocsnet.asm.unwind import DESCRIBED, Rule, Says, makes_true
 
 MAX_RULES = 128  # in one block, since placing each takes time in proportion to its length
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH)
@@ -77,7 +77,7 @@ def find_blocks(
                 continue
             if adjoins and (block or makes_true(blocks[-1].steps[-1], rules[index])):
                 last = blocks[-1]
-                last.pins.setdefault(len(last.steps) - 1, "unwind data describes it")
+                last.pins.setdefault(len(last.steps) - 1, DESCRIBED)
             if not is_explained:
                 block, first = None, index + 1
         else:

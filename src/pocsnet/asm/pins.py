@@ -13,11 +13,13 @@ from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.offsets import measured_code
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
-from pocsnet.asm.unwind import Rule
+from pocsnet.asm.unwind import DESCRIBED, Rule
 
 Pins = Iterator[tuple[Iterable[int], str]]
 
-_THREAD_LOCAL = "the linker may rewrite thread-local accesses"
+THREAD_LOCAL = "the linker may rewrite thread-local accesses"
+EXCLUSIVE = "it is inside an exclusive load and store"
+EXCEPTION_RANGE = "it is inside an exception range"
 _EXCLUSIVE_LOAD = re.compile(r"lda?x[rp][bh]?|lr\.[wd].*")
 _EXCLUSIVE_STORE = re.compile(r"stl?x[rp][bh]?|sc\.[wd].*|clrex")
 _LONGEST_EXCLUSIVE = 64  # instructions; both architectures promise progress only to short ones
@@ -53,7 +55,7 @@ def find_pins(
     fenced = list(_fenced(source))
     inline = [span for span, reason in fenced if reason == _FENCE_REASONS["NO_APP"]]
     for indices, reason in (
-        ([index for index, step in probed.notable.items() if step.thread_local], _THREAD_LOCAL),
+        ([index for index, step in probed.notable.items() if step.thread_local], THREAD_LOCAL),
         (_global_pointer_writes(isa, probed), "the linker may route any access through gp"),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
@@ -85,7 +87,7 @@ def _beside_unknowns(
             pending = ""
         elif kind is unwind:
             if index not in rules and not _NO_BYTES.fullmatch(word):
-                yield previous, "unwind data describes it"
+                yield previous, DESCRIBED
         elif statement.section not in code or kind in _NO_CODE or word in _NO_EFFECT:
             pass
         elif kind is label:
@@ -135,7 +137,7 @@ def _sequences(source: Source, probed: Probe) -> Pins:
     indices = np.flatnonzero(probed.has_step).data
     for index, step in probed.notable.items():
         if "tlsdesc" in step.symbolic:
-            yield [index], _THREAD_LOCAL
+            yield [index], THREAD_LOCAL
         if not step.barrier:
             continue
         place = bisect_left(indices, index)
@@ -148,7 +150,7 @@ def _sequences(source: Source, probed: Probe) -> Pins:
                 for k, at in enumerate(run)
                 if _EXCLUSIVE_STORE.fullmatch(source.statements[at].word)
             )
-            yield run[: next(ends, len(run))], "it is inside an exclusive load and store"
+            yield run[: next(ends, len(run))], EXCLUSIVE
 
 
 def _exception_ranges(source: Source, labels: Labels) -> Pins:
@@ -163,7 +165,7 @@ def _exception_ranges(source: Source, labels: Labels) -> Pins:
             for first, last in zip(
                 labels.resolve(start[1], 0), labels.resolve(length[1], 0), strict=False
             ):
-                yield range(first, last), "it is inside an exception range"
+                yield range(first, last), EXCEPTION_RANGE
 
 
 def _fenced(source: Source) -> Pins:

@@ -10,6 +10,8 @@ from pocsnet.asm.isa.instruction import NO_UNIT, Isa
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
 
+DESCRIBED = "unwind data describes it"  # why an instruction stays before its directive
+
 
 class Says(Enum):
     FRAME = auto()  # the frame's address, as the stack or frame pointer plus an offset

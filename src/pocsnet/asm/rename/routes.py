@@ -12,12 +12,14 @@ from pocsnet.asm.isa import decoding
 from pocsnet.asm.isa.instruction import NEVER_FALLS, Flow
 from pocsnet.asm.labels import Use
 from pocsnet.asm.offsets import SPANNED
+from pocsnet.asm.pins import EXCEPTION_RANGE, EXCLUSIVE, THREAD_LOCAL
 from pocsnet.asm.program import Program
 from pocsnet.asm.rename.conventions import EVERYTHING, PRIVATE_HELPERS, convention_of
 from pocsnet.asm.rename.frames import callers_values, frame_registers, kept_for_callers
 from pocsnet.asm.rename.layout import Exposure, Layout
 from pocsnet.asm.rename.returns import stray_returns
 from pocsnet.asm.source import Kind
+from pocsnet.asm.unwind import DESCRIBED
 
 # Any other reason to hold a statement in place may mean that unseen code reads its registers.
 _PRIVATE_BARRIERS = frozenset(
@@ -26,7 +28,7 @@ _PRIVATE_BARRIERS = frozenset(
         *(decoding.REPEATED, decoding.UPPER_HALVES),
     }
 )
-_PRIVATE_PINS = ("unwind data", "thread-local", "exception range", "exclusive load")
+_PRIVATE_PINS = frozenset({DESCRIBED, EXCEPTION_RANGE, EXCLUSIVE, THREAD_LOCAL})
 
 
 @dataclass(frozen=True)
@@ -285,7 +287,7 @@ class _Router:
                 elif step.barrier or pin:
                     is_private = all(
                         one.barrier in _PRIVATE_BARRIERS for one in step.instructions if one.barrier
-                    ) and (not pin or any(words in pin for words in _PRIVATE_PINS))
+                    ) and (not pin or pin in _PRIVATE_PINS)
                     observed[index] = step.reads | step.writes if is_private else EVERYTHING
         return observed
 
