@@ -22,6 +22,7 @@ BLOCKS = {
     ),
 }
 GLOBAL = ".globl f; f:"
+ZACAS = f".option arch, +zacas; {GLOBAL}"
 LOCAL = ".type h, @function; h:"
 SAVE = "stp x19, x30, [sp, #-16]!"
 RESTORE = "ldp x19, x30, [sp], #16"
@@ -54,6 +55,8 @@ CASES = [
     ("riscv64", "t5", True, f"{GLOBAL} @; tail other"),
     ("riscv64", "t5", False, f"{GLOBAL} @; call t0, __riscv_save_2; ret"),
     ("riscv64", "s1", False, f"{GLOBAL} @; ret"),
+    ("riscv64", "a3", True, f"{ZACAS} @; amocas.d a0, a2, (a4); ret"),
+    ("riscv64", "a3", False, f"{ZACAS} @; amocas.q a0, a2, (a4); ret"),
     ("x86_64", "%r11", True, f"{GLOBAL} @; call other@PLT; ret"),
     ("x86_64", "%r11", False, f"{GLOBAL} @; call __x86_indirect_thunk_r11; ret"),
     ("x86_64", "%rax", False, f"{GLOBAL} @; call printf@PLT; xor %eax, %eax; ret"),

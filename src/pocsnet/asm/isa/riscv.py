@@ -43,7 +43,8 @@ _STORE_SIZE = by_word({1: "sb", 2: "sh fsh", 4: "sw fsw", 8: "sd fsd"})
 _PREFETCHES = frozenset({"prefetch.r", "prefetch.w"})
 _BRANCHES = frozenset({"beq", "bne", "blt", "bge", "bltu", "bgeu"})
 _TRAPS = frozenset({"ecall", "ebreak", "unimp", "mret", "sret", "dret", "mnret"})
-_BARRIER_PREFIXES = {
+_BARRIER_PREFIXES = {  # the first that matches counts
+    ("amocas.q",): decoding.UNKNOWN,  # it names only one register of each pair
     ("amo", "lr.", "sc."): decoding.ATOMIC,
     ("fence", "sfence", "cbo."): decoding.FENCE,
     ("csr",): decoding.SYSTEM_STATE,
