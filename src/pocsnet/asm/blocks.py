@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from pocsnet.asm.directives import ALIGNMENTS
+from pocsnet.asm.isa.decoding import NOT_DESCRIBED
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.labels import Labels
 from pocsnet.asm.probe import Probe
@@ -117,5 +118,10 @@ def _link(blocks: list[Block], labels: Labels, entries: Mapping[int, int]) -> No
 
 
 def _is_explained(rule: Rule, steps: list[Step]) -> bool:
-    """A save can move only with the store that made it. Other rules may hold from the start."""
+    """A save can move only with the store that made it. Other rules may hold from the start.
+
+    None can after a step whose effects are not known, since that may be what it describes.
+    """
+    if any(step.barrier in NOT_DESCRIBED for step in steps):
+        return False
     return rule.says is not Says.SAVED or any(makes_true(step, rule) for step in steps)

@@ -16,6 +16,8 @@ TRAP = "system call or trap"
 UNDECODED = "does not decode"
 UNKNOWN = "effects not known"
 UPPER_HALVES = "it clears the upper halves of vectors"
+# A barrier of these kinds may change registers that its `writes` does not list.
+NOT_DESCRIBED = frozenset({SCALABLE, UNDECODED, UNKNOWN})
 
 # Whatever is reached from this address, 4 GiB either way, is spelled with the same first digits.
 _FAR, _FAR_DIGITS = 0x5A5A5A80_00000000, "5a5a5a"
