@@ -172,6 +172,30 @@ def test_gnu_spellings_are_understood_in_includes_too(tmp_path):
     assert len(program.blocks) == 1
 
 
+@pytest.mark.parametrize(
+    ("isa", "text"),
+    [
+        ("x86_64", ".largecomm v,400,32"),  # -mcmodel=medium
+        ("x86_64", ".tls_common v,8,8"),  # a threadprivate common block in Fortran
+        ("x86_64", '.section .debug_str.dwo,"eMS",@progbits,1\n.section .debug_str.dwo,"e"'),
+        ("x86_64", '.section mine,"ax",@progbits\n.section mine,"axR",@progbits'),  # retain
+        ("aarch64", "bl h1\nb x2\nincb x0"),  # functions that are named like registers
+    ],
+)
+def test_what_gcc_writes_for_the_gnu_assembler_is_read(isa, text):
+    program = read(f"{text}\n.text\nret\n", isa)
+    assert program.blocks[-1].steps[-1].instructions[0].mnemonic == "ret"
+
+
+def test_an_unwind_directive_stays_behind_an_instruction_that_is_not_understood():
+    frame = ".cfi_startproc\n{}\nnot %rsi\nnot %rdi\n{}\nret\n.cfi_endproc\n"
+    pop, rule = "pop2 %r12, %rbx\n", ".cfi_def_cfa_offset 8\n"
+    program = read(frame.format("", pop + rule), "x86_64")
+    assert movable(program) == {"not %rsi", "not %rdi"}
+    assert all(pop + rule in shuffled(program, seed) for seed in range(5))
+    assert differences(program, program.reread(frame.format(rule, pop)), Memory.ORDERED)
+
+
 def test_an_error_is_not_blamed_on_an_instruction_set_that_skips_the_code():
     with pytest.raises(InputError, match=r"a\.S:2: unrecognized"):
         read("#ifdef __aarch64__\nnonsense\n#endif\n", name="a.S")

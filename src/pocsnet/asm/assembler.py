@@ -34,14 +34,23 @@ _RESPELLINGS = {
     "all": [
         (r'(__patchable_function_entries,"aw)o(",[@%]progbits),[^,\n]*', r"\1\2"),
         (r"\n[ \t]*+\.(?:end)?func(?![^\s;])[^;\n]*", "\n"),  # only for STABS debug data
+        (r"\.tls_common[ \t]++([\w.$]+)[^;\n]*", r".type \1,@tls_object"),
+        # GCC opens a section again with other flags: for split debug data, and to retain a part.
+        (r"(\.section[ \t]++\.debug_str\.dwo),[^;\n]*", r"\1"),
+        (r'(\.section[ \t]++[\w.]++,"\w*)R', r"\1"),
     ],
-    "x86_64": [_EXTENSIONS],
+    "x86_64": [_EXTENSIONS, (r"\.largecomm(?=\s)", ".comm")],
     "intel": [
         (r"OFFSET FLAT:", "OFFSET "),
         (r"\[(QWORD PTR .*?)\];", r"\1;"),
         (r"movsx(\s+r\w+,\s*(?:e\w\w\b|r\d+d\b|DWORD ))", r"movsxd\1"),
     ],
-    "aarch64": [_EXTENSIONS, (r":tlsgd(?=:|_lo12:)", ":tlsdesc")],
+    "aarch64": [
+        _EXTENSIONS,
+        (r":tlsgd(?=:|_lo12:)", ":tlsdesc"),
+        # A function may be named like a register.
+        (r"(b(?<=\sb)l?[ \t]++)([bhsdqvwx]\d\d?|sp|fp|lr);", r"\1(\2);"),
+    ],
     "riscv64": [],
 }
 _FOREIGN = re.compile(r'("(?:[^"\\\n]|\\.)*")|[^\x00-\xa0]')

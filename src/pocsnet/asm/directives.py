@@ -9,7 +9,7 @@ DATA_SIZES = {".byte": 1} | dict.fromkeys(".2byte .short .hword .half .value".sp
 DATA_SIZES |= dict.fromkeys(".4byte .word .long .int".split(), 4)  # but on x86 a word has two bytes
 DATA_SIZES |= dict.fromkeys(".8byte .quad .xword .dword".split(), 8)
 DATA_WORDS = frozenset(DATA_SIZES)
-STRING_WORDS = frozenset(".ascii .asciz .string .ident".split())
+STRING_WORDS = frozenset(".ascii .asciz .string .base64 .ident".split())
 # Those after which an instruction still assembles to what it did before.
 STATELESS = (NEUTRAL - {".option"}) | SECTION_WORDS | DATA_WORDS | STRING_WORDS
 STATELESS |= {".zero", ".space", ".uleb128", ".sleb128", ".comm"}
