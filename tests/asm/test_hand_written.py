@@ -217,6 +217,13 @@ def test_a_traditional_thread_local_access_stays_put():
     assert movable(program) == {"neg x1, x1", "neg x2, x2"}
 
 
+def test_a_call_is_not_taken_for_the_thread_local_one_that_it_repeats():
+    text = "blr x1; .tlsdesccall v; blr x1; blr x1; .tlsdesccall v; blr x1\n"
+    program = read(text)
+    assert [block.steps[0].thread_local for block in program.blocks] == [False, True] * 2
+    assert differences(program, program.reread(text), Memory.ORDERED) == []
+
+
 def test_a_name_that_may_stand_for_a_register_stays_put():
     text = "mov NAME, %rcx\nnot %rsi\n"
     assert movable(read(text, "x86_64"))

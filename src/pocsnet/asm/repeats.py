@@ -60,6 +60,9 @@ class Repeats:
         for index, statement in source.select(Kind.DIRECTIVE):
             if statement.word not in STATELESS:
                 yield self._steps[state], slice(start, index)
-                state = self._states.setdefault((state, statement.text), len(self._states) + 1)
-                start = index
+                later = self._states.setdefault((state, statement.text), len(self._states) + 1)
+                if statement.word == ".tlsdesccall":  # it relocates the next statement alone
+                    yield self._steps[later], slice(index, start := index + 2)
+                else:
+                    start, state = index, later
         yield self._steps[state], slice(start, len(source.statements))
