@@ -1,7 +1,7 @@
 """What all kernels share.
 
-One program works on one sample. Loops with a run-time bound are `while` loops, because Triton's
-interpreter cannot take a `range` of one under NumPy 2.4.
+One program works on one sample, except in `lanes`. Loops with a run-time bound are `while` loops,
+because Triton's interpreter cannot take a `range` of one under NumPy 2.4.
 """
 
 import triton
@@ -29,6 +29,12 @@ def any_of(mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def accumulate(place: tl.tensor, addend: tl.tensor, wanted: tl.tensor) -> None:
+    """No other program adds here. An atomic is used because it does not wait for memory."""
+    tl.atomic_add(place, addend.to(place.dtype.element_ty), wanted, sem="relaxed")
+
+
+@triton.jit
 def or_nan(value: tl.tensor, status: tl.tensor) -> tl.tensor:
     # A global NaN would fail Triton's check that constants have not changed since compilation.
     return tl.where(status == OK, value, float("nan"))
@@ -38,8 +44,20 @@ def or_nan(value: tl.tensor, status: tl.tensor) -> tl.tensor:
 def report(
     info: tl.tensor, alarm: tl.tensor, status: tl.tensor, residual: tl.tensor, iterations: tl.tensor
 ) -> None:
-    info += 3 * sample_index()
+    report_sample(info, alarm, sample_index(), status, residual, iterations)
+
+
+@triton.jit
+def report_sample(
+    info: tl.tensor,
+    alarm: tl.tensor,
+    sample: tl.tensor,
+    status: tl.tensor,
+    residual: tl.tensor,
+    iterations: tl.tensor,
+) -> None:
+    info += 3 * sample
     tl.store(info, status)
     tl.store(info + 1, residual)
     tl.store(info + 2, iterations)
-    tl.store(alarm, 1, status != OK)
+    tl.store(alarm + 0 * sample, 1, status != OK)

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import rows
-from pocsnet.layers.gpu.common import INF, OK, sample_index
+from pocsnet.layers.gpu.common import INF, OK, accumulate, sample_index
 from pocsnet.layers.gpu.rows import HIGH, LEVEL, LOW, POINT, SCALE, SIZES, TAPE
 
 
@@ -182,12 +182,6 @@ def forward(
 
 
 @triton.jit
-def _accumulate(place: tl.tensor, addend: tl.tensor, wanted: tl.tensor) -> None:
-    """No other program adds here. An atomic is used because it does not wait for memory."""
-    tl.atomic_add(place, addend.to(place.dtype.element_ty), wanted, sem="relaxed")
-
-
-@triton.jit
 def _undo_clamp(
     shifts: tl.tensor, vectors: tl.tensor, grad_bounds: tl.tensor, d: tl.tensor, C: tl.constexpr
 ) -> None:
@@ -196,7 +190,7 @@ def _undo_clamp(
         column = start + tl.arange(0, C)
         shift = tl.load(shifts + column, column < d, other=0.0)
         grad = tl.load(vectors + column, column < d, other=0.0)
-        _accumulate(grad_bounds + column + tl.where(shift > 0, 0, d), grad, shift != 0)
+        accumulate(grad_bounds + column + tl.where(shift > 0, 0, d), grad, shift != 0)
         _subtract(vectors + d, column, shift, d)
         tl.store(vectors + column, 0.0, shift != 0)
         start += C
@@ -225,7 +219,7 @@ def _move_with_rows(
         point += tl.cumsum(step * block, 0, reverse=True) - step * block
         wanted = ((step != 0) | (along != 0)) & (column[None, :] < d)
         place = grad_A + row[:, None].to(tl.int64) * d + column[None, :]
-        _accumulate(place, -step * grad - along * point, wanted)
+        accumulate(place, -step * grad - along * point, wanted)
         start += C
     tl.debug_barrier()
 
@@ -295,7 +289,7 @@ def backward(
             tl.debug_barrier()
             if grad_b is not None:
                 scale = tl.load(memo + SCALE * pitch + row, row < m, other=0.0)
-                _accumulate(grad_b + sample * m + row, total * scale, row < m)
+                accumulate(grad_b + sample * m + row, total * scale, row < m)
             if grad_A is None:
                 _move(polytope, row, vectors, levels, C)
             else:

@@ -7,7 +7,7 @@ With it backward walks the point back.
 import triton
 import triton.language as tl
 
-from pocsnet.layers.gpu.common import INF, OK, sample_index
+from pocsnet.layers.gpu.common import INF, OK, accumulate, sample_index
 from pocsnet.layers.gpu.rows import HIGH, LOW, POINT, SCALE, SIZES, TAPE, load_status
 
 
@@ -15,13 +15,6 @@ from pocsnet.layers.gpu.rows import HIGH, LOW, POINT, SCALE, SIZES, TAPE, load_s
 def _load_vector(start: tl.tensor, d: tl.tensor, wanted: tl.tensor, D: tl.constexpr) -> tl.tensor:
     column = tl.arange(0, D)
     return tl.load(start + column, column < tl.where(wanted, d, 0), other=0.0)
-
-
-@triton.jit
-def _accumulate(start: tl.tensor, vector: tl.tensor, d: tl.tensor, D: tl.constexpr) -> None:
-    """No other program adds here. An atomic is used because it does not wait for memory."""
-    column = tl.arange(0, D)
-    tl.atomic_add(start + column, vector.to(start.dtype.element_ty), column < d, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=[*SIZES, "iterations"])
@@ -96,8 +89,8 @@ def backward(
         tape = memo + (TAPE + sweep) * pitch
         if grad_bounds is not None:
             shift = _load_vector(tape + m, d, True, D)
-            _accumulate(grad_bounds + 2 * sample * d, tl.where(shift > 0, grad, 0.0), d, D)
-            _accumulate(grad_bounds + (2 * sample + 1) * d, tl.where(shift < 0, grad, 0.0), d, D)
+            side = 2 * sample + (shift < 0)
+            accumulate(grad_bounds + side * d + column, grad, shift != 0)
             grad = tl.where(shift == 0, grad, 0.0)
             point -= shift
         row = m - 1
@@ -111,11 +104,11 @@ def backward(
                 along = tl.sum(normal * grad) * scale * scale
                 grad -= along * normal
                 if grad_b is not None:
-                    share = along.to(grad_b.dtype.element_ty)
-                    tl.atomic_add(grad_b + sample * m + row, share, sem="relaxed")
+                    accumulate(grad_b + sample * m + row, along, None)
                 if grad_A is not None:
                     step *= scale
-                    _accumulate(grad_A + (sample * m + row) * d, -step * grad - along * point, d, D)
+                    place = grad_A + (sample * m + row) * d + column
+                    accumulate(place, -step * grad - along * point, column < d)
                     point += step * normal
             row -= 1
         sweep -= 1

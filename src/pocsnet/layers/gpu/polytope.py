@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pocsnet.layers.backend import CONVERGE, PolytopeSettings, Result
-from pocsnet.layers.gpu import gram, large_polytope, pivots, pocs, rows
+from pocsnet.layers.gpu import gram, lanes, large_polytope, pivots, pocs, rows
 from pocsnet.layers.gpu.launching import (
     WORKSPACE_ENTRIES,
     alarm_for,
@@ -18,9 +18,14 @@ from pocsnet.layers.gpu.launching import (
 
 MAX_PIVOT_ROWS = 1024  # bounds included
 MAX_POINT = 4096  # variables that `pocs` can keep in registers
+MAX_LANE_SIDE = 8  # rows, and variables, that a thread of `lanes` can keep in registers
 GRAM_SHARE = 512  # entries of A that a warp of `gram` holds at a time
 
 Gradients = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]  # of x, A, b and the bounds
+
+
+def _suits_lanes(m: int, d: int) -> bool:
+    return m > 0 and max(m, d) <= MAX_LANE_SIDE
 
 
 def _suits_gram(m: int, d: int) -> bool:
@@ -53,6 +58,11 @@ class Table(NamedTuple):
 
     def scan(self, kernel: Any, *operands: Any) -> None:
         self._launch(kernel, 4, *operands, 16, 64)
+
+    def sweep_lanes(self, kernel: Any, *operands: Any) -> None:
+        batch, size = self.memo.shape
+        shared = self.A, batch_step(self.A), self.memo, size, batch
+        launch(kernel, -(-batch // lanes.SAMPLES.value), 1, *shared, *operands, self.m, self.d)
 
     def sweep_groups(self, kernel: Any, *operands: Any) -> None:
         warps, *block = _gram_shape(self.m, self.d)
@@ -91,9 +101,8 @@ def _table(A: Tensor, memo: Tensor, bounded: bool) -> Table:
 def polytope_memo_size(m: int, d: int, settings: PolytopeSettings) -> int:
     group = _gram_shape(m, d)[1] if settings.iterations != CONVERGE and _suits_gram(m, d) else 0
     products = group and (m + -m % group) * group
-    return 2 * (
-        (rows.TAPE.value + settings.iterations) * (m + d) + products
-    )  # it is read as float64
+    table = (rows.TAPE.value + settings.iterations) * (m + d)
+    return 2 * (table + products)  # it is read as float64
 
 
 def _solve(x: Tensor, table: Table, rounding: float) -> Tensor:
@@ -125,6 +134,8 @@ def polytope_forward(
         table.scan(rows.prepare, *problem)
         outcomes = _solve(x, table, settings.rounding)
         table.scan(rows.finish, x, *results, outcomes, 0, settings.rounding)
+    elif _suits_lanes(table.m, table.d):
+        table.sweep_lanes(lanes.forward, *problem, *results, settings.iterations)
     elif _suits_gram(table.m, table.d):
         table.sweep_groups(gram.forward, *problem, *results, settings.iterations)
     else:
@@ -188,7 +199,10 @@ def polytope_backward(
             x.new_zeros(batch, table.m) if needs[2] else None,
             None if lower is None else x.new_zeros(batch, 2, d),
         )
-        if _suits_gram(table.m, table.d) and (d > MAX_POINT or not needs[1]):
+        if _suits_lanes(table.m, d):
+            inequalities = table.m - settings.equalities
+            table.sweep_lanes(lanes.backward, inequalities, grad, *found, settings.iterations)
+        elif _suits_gram(table.m, table.d) and (d > MAX_POINT or not needs[1]):
             vectors = table.memo.new_empty(batch, 2 * d + table.m)
             table.sweep_groups(gram.backward, vectors, grad, *found, settings.iterations)
         else:

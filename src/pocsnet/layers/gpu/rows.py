@@ -112,6 +112,24 @@ def _store_constraints(
         tl.store(place + (SCALE + field) * pitch, fields[field], wanted)
 
 
+@triton.jit
+def judge_bounds(least: tl.tensor, most: tl.tensor) -> tuple:
+    """Which bounds hold a NaN, and which no point meets."""
+    return ~((least <= INF) & (most <= INF)), (least > most) | (least == INF) | (most == -INF)
+
+
+@triton.jit
+def judge_rows(square: tl.tensor, limit: tl.tensor, equal: tl.tensor) -> tuple:
+    """Which rows have a boundary to step to; and their faults, as from `judge_bounds`."""
+    real, broken = (square > 0) & (tl.abs(limit) < INF), ~((square < INF) & (limit <= INF))
+    return real, (broken, ~real & tl.where(equal, limit != 0, limit < 0))
+
+
+@triton.jit
+def first_status(broken: tl.tensor, empty: tl.tensor) -> tl.tensor:
+    return tl.where(broken, NOT_FINITE, tl.where(empty, INFEASIBLE, OK))
+
+
 @triton.jit(do_not_specialize=[*SIZES, *LIMITS])
 def prepare(
     A: tl.tensor,
@@ -145,8 +163,8 @@ def prepare(
         if lower is not None:
             least = tl.load(lower + sample * lower_step * d + column, column < d, other=0.0)
             most = tl.load(upper + sample * upper_step * d + column, column < d, other=0.0)
-            broken |= any_of(~((least <= INF) & (most <= INF)))
-            empty |= any_of((least > most) | (least == INF) | (most == -INF))
+            faults = judge_bounds(least, most)
+            broken, empty = broken | any_of(faults[0]), empty | any_of(faults[1])
             _store_constraints(memo + m + column, pitch, column < d, (1.0, least, most, point))
         start += COLUMNS
     start = 0
@@ -154,15 +172,15 @@ def prepare(
         row = start + tl.arange(0, ROWS)
         product, square = products(A, row, x, m, d, COLUMNS)
         limit = tl.load(b + sample * b_step * m + row, row < m, other=0.0)
-        broken |= any_of(~((square < INF) & (limit <= INF)))
-        real, equal = (square > 0) & (tl.abs(limit) < INF), row >= inequalities
-        empty |= any_of(~real & tl.where(equal, limit != 0, limit < 0))
+        equal = row >= inequalities
+        real, faults = judge_rows(square, limit, equal)
+        broken, empty = broken | any_of(faults[0]), empty | any_of(faults[1])
         scale = tl.where(real, 1 / tl.sqrt(square), 0.0)
         high = tl.where(real, limit * scale, INF)
         low = tl.where(real & equal, high, -INF)
         _store_constraints(memo + row, pitch, row < m, (scale, low, high, product * scale))
         start += ROWS
-    tl.store(memo + STATUS * pitch, tl.where(broken, NOT_FINITE, tl.where(empty, INFEASIBLE, OK)))
+    tl.store(memo + STATUS * pitch, first_status(broken, empty))
 
 
 @triton.jit
