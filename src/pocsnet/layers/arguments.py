@@ -1,6 +1,7 @@
 """Checks and conversions that the public functions share."""
 
 import numbers
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -11,7 +12,20 @@ from pocsnet.layers import ops
 from pocsnet.layers.backend import CONVERGE
 from pocsnet.layers.failures import Info
 
-KERNEL_DEVICES = ("cpu", "cuda", "meta")
+OLDEST_TRITON = (3, 5)  # which comes with PyTorch 2.9; older ones cannot compile the kernels
+
+
+def kernel_devices() -> tuple[str, ...]:
+    """A "cuda" device need not have kernels: ROCm takes that name, and Windows has no Triton."""
+    if torch.version.cuda and find_spec("triton"):
+        import triton
+
+        if tuple(map(int, triton.__version__.split(".")[:2])) >= OLDEST_TRITON:
+            return "cpu", "meta", "cuda"
+    return "cpu", "meta"
+
+
+KERNEL_DEVICES = kernel_devices()
 
 
 def positive_integer(name: str, value: Any) -> int:

@@ -46,8 +46,9 @@ def _across(vector: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _inner(left: tl.tuple, right: tl.tuple) -> tl.tensor:
-    """Dual vectors are (rows, columns, edges)."""
-    return tl.sum(left[0] * right[0]) + tl.sum(left[1] * right[1] + tl.sum(left[2] * right[2], 0))
+    """Dual vectors are (rows, columns, edges). Without their axes, these sums crash Triton 3.5."""
+    by_column = left[1] * right[1] + tl.sum(left[2] * right[2], 0)
+    return tl.sum(left[0] * right[0], 0) + tl.sum(by_column, 0)
 
 
 @triton.jit
