@@ -5,7 +5,7 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for tests that import ONNX Runtime themselves
 # With no GPU, kernels run in Triton's interpreter. This must precede any import of Triton.
-if not shutil.which("nvidia-smi"):
+if not (shutil.which("nvidia-smi") or os.environ.get("POCSNET_EMULATE")):
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 

@@ -1,8 +1,7 @@
-"""Run the public functions on the Triton backend: on a GPU if there is one, else interpreted."""
+"""Run the public functions on the Triton backend: on a GPU, interpreted or emulated."""
 
-import os
 import warnings
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import pytest
@@ -10,15 +9,22 @@ import torch
 
 pytest.importorskip("triton")
 
+import triton
+from gpu import emulator
+
 from pocsnet.layers import fallback, gpu, ops
 
-DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
+EMULATED, INTERPRETED = emulator.CAPABILITY > 0, triton.knobs.runtime.interpret
+DEVICE = "cpu" if EMULATED or INTERPRETED else "cuda"
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA device")
+needs_compiler = pytest.mark.skipif(
+    INTERPRETED, reason="needs a CUDA device, or POCSNET_EMULATE=90"
+)
 
 
-def on_gpu(*values):
+def compiled(*values):
     """A case that is too large for the interpreter."""
-    return pytest.param(*values, marks=[pytest.mark.gpu, needs_gpu])
+    return pytest.param(*values, marks=[pytest.mark.gpu, needs_compiler])
 
 
 def random_order(batch, n, degree=3.0):
@@ -36,7 +42,12 @@ def random_polytope(batch, m, d):
 def kernels():
     # The interpreter computes with NumPy, which warns of the infinities and NaN that are masked.
     quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
-    with mock.patch.object(ops, "backend_for", lambda _: gpu), quiet:
+    with mock.patch.object(ops, "backend_for", lambda _: gpu), quiet, ExitStack() as stack:
+        if EMULATED:
+            for module in gpu.order, gpu.polytope:
+                stack.enter_context(mock.patch.object(module, "launch", emulator.launch))
+            torch.use_deterministic_algorithms(True)  # which fills each new tensor with NaN
+            stack.callback(torch.use_deterministic_algorithms, False)
         yield
 
 

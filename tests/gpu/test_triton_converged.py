@@ -4,7 +4,7 @@ import pytest
 import torch
 from gpu.checks import (
     assert_agrees,
-    on_gpu,
+    compiled,
     random_order,
     random_polytope,
     run_expected,
@@ -30,7 +30,12 @@ def solver(request, monkeypatch):
 @geometries
 @pytest.mark.parametrize(
     ("batch", "n", "windows", "scale"),
-    [(1, 5, False, 1), on_gpu(32, 13, True, 30), on_gpu(32, 32, False, 1), on_gpu(4, 50, True, 1)],
+    [
+        (1, 5, False, 1),
+        compiled(32, 13, True, 30),
+        compiled(32, 32, False, 1),
+        compiled(4, 50, True, 1),
+    ],
 )
 def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
     operands = {
@@ -46,11 +51,11 @@ def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
     [
         (1, 5, False, 100),
         (1, 4, True, 1),
-        on_gpu(600, 6, True, 100),  # enough for lanes that round differently to drift apart
-        on_gpu(600, 6, False, 100),
-        on_gpu(32, 12, False, 100),
-        on_gpu(16, 30, True, 1000),
-        on_gpu(2, 70, True, 30),
+        compiled(600, 6, True, 100),  # enough for lanes that round differently to drift apart
+        compiled(600, 6, False, 100),
+        compiled(32, 12, False, 100),
+        compiled(16, 30, True, 1000),
+        compiled(2, 70, True, 30),
     ],
 )
 def test_tiny_logarithms_and_their_gradient_are_the_cpus(batch, n, windows, scale):
@@ -99,14 +104,14 @@ def test_two_jobs_with_one_position_between_them_are_infeasible():
 
 @pytest.mark.parametrize(
     ("batch", "m", "d"),
-    [(2, 9, 4), (1, 0, 3), on_gpu(64, 25, 50), on_gpu(8, 100, 200), on_gpu(16, 200, 20)],
+    [(2, 9, 4), (1, 0, 3), compiled(64, 25, 50), compiled(8, 100, 200), compiled(16, 200, 20)],
 )
 def test_polytope_projection_is_the_cpus(batch, m, d):
     x, A, b, _ = random_polytope(batch, m, d)
     assert_agrees(epocs, {"x": 3 * x, "A": A, "b": b})
 
 
-@pytest.mark.parametrize("d", [5, on_gpu(300)])
+@pytest.mark.parametrize("d", [5, compiled(300)])
 def test_shared_rows_equalities_and_bounds_get_their_gradients(d):
     _, A, b, inside = (each[0] for each in random_polytope(1, 3, d))
     operands = {

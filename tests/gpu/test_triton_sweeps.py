@@ -6,8 +6,8 @@ import torch
 from gpu.checks import (
     DEVICE,
     assert_agrees,
+    compiled,
     kernels,
-    on_gpu,
     random_order,
     random_polytope,
     run_kernels,
@@ -25,10 +25,12 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["by size", "gram"])
+@pytest.fixture(params=["tiny", "medium", "huge"])
 def polytope_kernel(request, monkeypatch):
-    """Also run `gram` as it runs for very many variables: with groups, and the rows' gradient."""
-    if request.param == "gram":
+    """Also give small polytopes the kernels that larger ones get."""
+    if request.param != "tiny":
+        monkeypatch.setattr(polytope, "MAX_LANE_SIDE", 0)
+    if request.param == "huge":
         monkeypatch.setattr(polytope, "MAX_POINT", 0)
 
 
@@ -39,12 +41,12 @@ def polytope_kernel(request, monkeypatch):
     [
         (7, 4),
         (40, 2),
-        on_gpu(13, 20),
-        on_gpu(32, 20),
-        on_gpu(100, 20),
-        on_gpu(64, 20),
-        on_gpu(200, 3),
-        on_gpu(300, 3),
+        compiled(13, 20),
+        compiled(32, 20),
+        compiled(100, 20),
+        compiled(64, 20),
+        compiled(200, 3),
+        compiled(300, 3),
     ],
 )
 def test_ragged_sweeps_are_the_reference(geometry, windows, n, iterations):
@@ -57,7 +59,7 @@ def test_ragged_sweeps_are_the_reference(geometry, windows, n, iterations):
 
 
 @geometries
-@pytest.mark.parametrize("n", [1, 9, 128, on_gpu(20), on_gpu(50), on_gpu(129)])
+@pytest.mark.parametrize("n", [1, 9, 128, compiled(20), compiled(50), compiled(129)])
 def test_sinkhorn_is_the_reference(geometry, n):
     assert_agrees(sinkhorn, {"scores": torch.randn(2, n, n)}, geometry=geometry, iterations=3)
 
@@ -122,7 +124,8 @@ def test_sizes_beyond_the_kernels_are_swept_by_the_reference():
 
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize(
-    ("m", "d"), [(4, 7), (0, 3), on_gpu(30, 200), on_gpu(20, 5000), on_gpu(60, 70), on_gpu(100, 9)]
+    ("m", "d"),
+    [(4, 7), (0, 3), compiled(30, 200), compiled(20, 5000), compiled(60, 70), compiled(100, 9)],
 )
 def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d, polytope_kernel):
     _, A, b, inside = random_polytope(1 if shared else 3, m + 1, d)
@@ -135,7 +138,9 @@ def test_epocs_sweeps_are_the_reference_in_all_operands(shared, m, d, polytope_k
 
 
 @pytest.mark.parametrize("fixed_rows", [False, True])
-@pytest.mark.parametrize(("m", "d"), [(3, 20), (35, 6), (70, 4), on_gpu(12, 24), on_gpu(40, 300)])
+@pytest.mark.parametrize(
+    ("m", "d"), [(3, 20), (35, 6), (70, 4), compiled(12, 24), compiled(40, 300)]
+)
 def test_epocs_sweeps_without_bounds_are_the_reference(fixed_rows, m, d, polytope_kernel):
     x, A, b, _ = random_polytope(1, m, d)
     operands = {"x": 2 * x, "b": b[:, 1:], "b_eq": b[:, :1]}
@@ -146,13 +151,29 @@ def test_epocs_sweeps_without_bounds_are_the_reference(fixed_rows, m, d, polytop
         assert_agrees(epocs, operands | rows, iterations=2)
 
 
-def test_epocs_sweeps_skip_vacuous_rows_and_name_failed_samples():
+def test_epocs_sweeps_skip_vacuous_rows_and_name_failed_samples(polytope_kernel):
     x, A, b, _ = random_polytope(4, 4, 5)
     A[:, 1], b[:, 1], b[:, 2] = 0, 0, math.inf
     A[0, 0], b[0, 0] = A[0, 0] * 1e-8, b[0, 0] * 1e-8
     b[1, 1], A[2, 3, 0], x[3, 0] = -1, math.nan, math.inf
     statuses = [Status.OK, Status.INFEASIBLE, Status.NOT_FINITE, Status.NOT_FINITE]
     assert_agrees(epocs, {"x": x, "A": A, "b": b}, statuses, iterations=2)
+
+
+@pytest.mark.parametrize(("m", "d"), [(1, 1), (3, 2), compiled(8, 8), compiled(5, 7)])
+def test_tiny_polytopes_share_a_warp_and_fail_alone(m, d):
+    x, A, b, inside = random_polytope(70, m, d)
+    lower, upper, statuses = inside - 1, inside + 1, [Status.OK] * 70
+    lower[1], upper[2], b[3, 0], A[4, 0] = -math.inf, math.inf, math.inf, 0
+    b[4, 0], lower[33, 0], upper[69, -1] = 0, math.nan, lower[69, -1] - 1
+    statuses[33], statuses[69] = Status.NOT_FINITE, Status.INFEASIBLE
+    operands = {"x": 2 * x, "A": A, "b": b, "lower": lower, "upper": upper}
+    assert_agrees(epocs, operands, statuses, iterations=3)
+
+
+def test_a_row_that_is_met_exactly_takes_no_step(polytope_kernel):
+    operands = {"x": torch.tensor([[1.0, 2, 3]]), "A": torch.tensor([[3.0, 1, 7]])}
+    assert_agrees(epocs, operands | {"b": torch.tensor([26.0])}, iterations=2)
 
 
 def test_a_failure_raises_in_its_own_call_only():
