@@ -224,6 +224,13 @@ def test_a_call_is_not_taken_for_the_thread_local_one_that_it_repeats():
     assert differences(program, program.reread(text), Memory.ORDERED) == []
 
 
+def test_a_kcfi_check_stays_in_one_piece():
+    check = "mov $7, %r10d; add -4(%rax), %r10d; je 2f; 1: ud2"
+    table = '.section .kcfi_traps, "a"; 3: .long 1b - 3b; .text'
+    program = read(f"not %rsi; not %rdi; {check}; {table}; 2: call *%rax\n", "x86_64")
+    assert movable(program) == {"not %rsi", "not %rdi"}
+
+
 def test_a_name_that_may_stand_for_a_register_stays_put():
     text = "mov NAME, %rcx\nnot %rsi\n"
     assert movable(read(text, "x86_64"))

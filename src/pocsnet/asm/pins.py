@@ -23,6 +23,7 @@ EXCEPTION_RANGE = "it is inside an exception range"
 _EXCLUSIVE_LOAD = re.compile(r"lda?x[rp][bh]?|lr\.[wd].*")
 _EXCLUSIVE_STORE = re.compile(r"stl?x[rp][bh]?|sc\.[wd].*|clrex")
 _LONGEST_EXCLUSIVE = 64  # instructions; both architectures promise progress only to short ones
+_TYPE_CHECK_LENGTH = 3  # the expected hash, its comparison with the callee's, and the branch
 # Instructions that act on the one after them. A lone x86 prefix decodes as "(bad)".
 _PREFIXES = re.compile(r"\(bad\)|movprfx|sti|(c\.)?ntl\..*")
 _NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
@@ -59,6 +60,7 @@ def find_pins(
         (_global_pointer_writes(isa, probed), "the linker may route any access through gp"),
         *_beside_unknowns(source, probed, labels, rules),
         *_sequences(source, probed),
+        (_type_checks(source, probed, labels), "Linux patches a KCFI check by its place"),
         (_bare_names(source, probed), "its operand may be a macro that was not given with -D"),
         *measured_code(source, isa, probed, labels, definitions, inline),
         *_exception_ranges(source, labels),
@@ -151,6 +153,14 @@ def _sequences(source: Source, probed: Probe) -> Pins:
                 if _EXCLUSIVE_STORE.fullmatch(source.statements[at].word)
             )
             yield run[: next(ends, len(run))], EXCLUSIVE
+
+
+def _type_checks(source: Source, probed: Probe, labels: Labels) -> Iterator[int]:
+    """The instructions before each trap of -fsanitize=kcfi, which are found at a fixed distance."""
+    indices = np.flatnonzero(probed.has_step).data
+    for origin, trap, _, _ in labels.references:
+        if source.statements[origin].section == ".kcfi_traps" and labels.in_code[trap]:
+            yield from indices[: bisect_left(indices, trap)][-_TYPE_CHECK_LENGTH:]
 
 
 def _exception_ranges(source: Source, labels: Labels) -> Pins:
