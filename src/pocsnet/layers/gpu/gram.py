@@ -6,7 +6,7 @@ on the point would wait for a sum. The point takes a group's steps all at once; 
 group and no bound, those of all sweeps at once.
 
 The tape is that of `pocs`, whose backward can therefore follow this forward. After it come the
-groups' Gram matrices.
+groups' Gram matrices, negated, which takes a change of sign out of the chain.
 """
 
 import triton
@@ -34,7 +34,7 @@ def _write_gram(polytope: tl.tuple, gram: tl.tensor, R: tl.constexpr) -> None:
             right = left if R == SIDE else rows.load_block(A, other, column, m, d)
             products = tl.dot(left, tl.trans(right), products, out_dtype=tl.float64)
             start += 16
-        products *= tl.load(scales + row, row < m, other=0.0)[:, None]
+        products *= -tl.load(scales + row, row < m, other=0.0)[:, None]
         products *= tl.load(scales + other, other < m, other=0.0)[None, :]
         tl.store(gram + row[:, None] * R + other[None, :] % R, products)
         part += 1
@@ -42,17 +42,25 @@ def _write_gram(polytope: tl.tuple, gram: tl.tensor, R: tl.constexpr) -> None:
 
 
 @triton.jit
-def _chain(levels: tl.tensor, floors: tl.tensor, gram: tl.tensor, BACK: tl.constexpr) -> tuple:
-    """In turn, each row whose level is above its floor steps to zero. Also return the steps."""
+def _hold_gram(gram: tl.tensor, R: tl.constexpr) -> tuple:
+    """Its place, and its rows if they fit in registers. Otherwise each step waits for its own."""
+    held = ()
+    for row in tl.static_range(R if R <= 32 else 0):
+        held += (tl.load(gram + row * R + tl.arange(0, R)),)  # type: ignore[assignment]
+    return gram, held
+
+
+@triton.jit
+def _chain(levels: tl.tensor, gate: tl.tensor, gram: tl.tuple, BACK: tl.constexpr) -> tuple:
+    """In turn, each row whose level is above its gate steps to zero. Also return the steps.
+    Going BACK, the gate says outright which rows step."""
     R: tl.constexpr = levels.shape[0]
     index, steps = tl.arange(0, R), tl.zeros_like(levels)
-    for turn in tl.static_range(R):
-        row = R - 1 - turn if BACK else turn
-        wanted = tl.where(levels > floors, levels, 0.0)
+    for row in tl.static_range(R - 1 if BACK else 0, -1 if BACK else R, -1 if BACK else 1):
+        wanted = tl.where(gate if BACK else levels > gate, levels, 0.0)
         steps = tl.where(index == row, wanted, steps)
-        levels -= tl.gather(wanted, tl.full((R,), row, tl.int32), 0) * tl.load(
-            gram + row * R + index
-        )
+        rates = gram[1][row] if len(gram[1]) > 0 else tl.load(gram[0] + row * R + index)
+        levels += tl.gather(wanted, tl.full((R,), row, tl.int32), 0) * rates
     return levels, steps
 
 
@@ -164,9 +172,9 @@ def forward(
             excess = tl.load(levels + row, row < m, other=0.0)
             excess -= tl.load(memo + HIGH * pitch + row, row < m, other=INF)
             floors, total = _floors(polytope, row), tl.zeros_like(excess)
-            line = sweep
+            line, group = sweep, _hold_gram(gram + first * R, R)
             while line < sweep + stay:
-                excess, steps = _chain(excess, floors, gram + first * R, False)
+                excess, steps = _chain(excess, floors, group, False)
                 tl.store(memo + (TAPE + line) * pitch + row, steps, row < m)
                 total += steps
                 line += 1
@@ -277,12 +285,12 @@ def backward(
             _measure(polytope, row, vectors, levels, C)
             level = tl.load(levels + row, row < m, other=0.0)
             floors, total = _floors(polytope, row), tl.zeros_like(level)
-            line = sweep
+            line, group = sweep, _hold_gram(gram + first * R, R)
             while line > sweep - stay:
                 stepped = (steps != 0) | (floors < 0)
                 line -= 1  # and load that line a turn early, or memory would stall the chain
                 steps = tl.load(memo + (TAPE + line) * pitch + row, row < m, other=0.0)
-                level, along = _chain(level, tl.where(stepped, -INF, INF), gram + first * R, True)
+                level, along = _chain(level, stepped, group, True)
                 total += along
             tl.debug_barrier()
             tl.store(levels + row, total, row < m)

@@ -46,15 +46,21 @@ def products(
     d: tl.tensor,
     COLUMNS: tl.constexpr,
 ) -> tuple:
-    """Some rows' products with the point, and with themselves."""
-    terms = tl.zeros((row.shape[0], COLUMNS), tl.float64)
+    """Some rows' products with the point, and with themselves.
+
+    A block is loaded in narrow parts. Whole, it would give a lane to each column and every row to
+    each lane, which would then repeat all that the caller does for a row.
+    """
+    WIDTH: tl.constexpr = COLUMNS // 4 if COLUMNS >= 32 else 8
+    terms = tl.zeros((row.shape[0], WIDTH), tl.float64)
     squares = tl.zeros_like(terms)
     start = 0
     while start < d:
-        column = start + tl.arange(0, COLUMNS)
-        block = load_block(A, row, column, m, d)
-        terms += block * tl.load(point + column, column < d, other=0.0)[None, :]
-        squares += block * block
+        for part in tl.static_range(0, COLUMNS, WIDTH):
+            column = start + part + tl.arange(0, WIDTH)
+            block = load_block(A, row, column, m, d)
+            terms += block * tl.load(point + column, column < d, other=0.0)[None, :]
+            squares += block * block
         start += COLUMNS
     return tl.sum(terms, 1), tl.sum(squares, 1)
 
