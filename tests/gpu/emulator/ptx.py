@@ -54,7 +54,8 @@ class Program:
             line = line.strip()
             if line.startswith(".loc\t"):
                 _, file, number, *_ = line.split()
-                self._origin = f"{Path(files[file]).name}:{number}"
+                if Path(files[file]).parent.name != "language":  # Triton's own, such as `sum`
+                    self._origin = f"{Path(files[file]).name}:{number}"
             elif line.endswith(":"):
                 labels[line[:-1]] = len(self._rows)
             else:
