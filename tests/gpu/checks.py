@@ -63,6 +63,7 @@ def _evaluate(layer, operands, options, device, dtype=None):
     weights = torch.randn(value.shape, generator=torch.Generator().manual_seed(0)).to(value)
     grads = torch.autograd.grad(value, list(leaves.values()), weights, materialize_grads=True)
     found = {"value": value.detach(), "status": info.status, "residual": info.residual}
+    found |= {"iterations": info.iterations} if "iterations" in options else {}
     return {
         name: each.cpu() for name, each in (found | dict(zip(leaves, grads, strict=True))).items()
     }

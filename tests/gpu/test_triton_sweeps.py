@@ -176,6 +176,19 @@ def test_a_row_that_is_met_exactly_takes_no_step(polytope_kernel):
     assert_agrees(epocs, operands | {"b": torch.tensor([26.0])}, iterations=2)
 
 
+def test_an_infinite_gradient_passes_a_slack_row_by(polytope_kernel):
+    operands = torch.tensor([[0.0, 1, 4]]), torch.ones(1, 3), torch.tensor([100.0])
+    x, A, b = (each.to(DEVICE).requires_grad_() for each in operands)
+    with kernels():
+        epocs(x, A, b, iterations=3).sqrt().sum().backward()
+    assert (x.grad.tolist(), A.grad.any(), b.grad.any()) == ([[math.inf, 0.5, 0.25]], False, False)
+
+
+def test_rows_without_variables_are_vacuous():
+    operands = {"x": torch.zeros(3, 0), "A": torch.zeros(2, 0), "b": torch.ones(2)}
+    assert_agrees(epocs, operands, iterations=2)
+
+
 def test_a_failure_raises_in_its_own_call_only():
     good = torch.randn(3, 4, 4, device=DEVICE)
     bad = good.index_fill(0, torch.tensor([2], device=DEVICE), math.nan)

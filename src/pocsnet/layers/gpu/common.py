@@ -58,6 +58,6 @@ def report_sample(
 ) -> None:
     info += 3 * sample
     tl.store(info, status)
-    tl.store(info + 1, residual)
-    tl.store(info + 2, iterations)
+    tl.store(info + 1, or_nan(residual, status))
+    tl.store(info + 2, tl.where((status == OK) | (status == UNCONVERGED), iterations, 0))
     tl.store(alarm + 0 * sample, 1, status != OK)

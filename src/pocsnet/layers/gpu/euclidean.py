@@ -106,7 +106,7 @@ def forward(
     if ORDERED:
         residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
     tiles.store_strip(value, or_nan(plan.to(tile.dtype), status), n, 0)
-    report(info, alarm, status, or_nan(residual, status), iterations)
+    report(info, alarm, status, residual, iterations)
 
 
 @triton.jit(do_not_specialize=["n", "iterations", "log"])

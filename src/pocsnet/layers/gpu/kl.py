@@ -222,7 +222,7 @@ def forward(
     residual = tl.max(tl.abs(tl.load(vectors + ROW_MASS * N) - real))
     if ORDERED:
         residual = tl.maximum(residual, worst_shortfall(memo, tl.load(vectors + MOMENT * N), N))
-    report(info, alarm, status, or_nan(residual, status), iterations)
+    report(info, alarm, status, residual, iterations)
 
 
 @triton.jit

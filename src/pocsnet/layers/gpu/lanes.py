@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import rows
-from pocsnet.layers.gpu.common import INF, OK, or_nan, report_sample, sample_index
+from pocsnet.layers.gpu.common import INF, OK, report_sample, sample_index
 from pocsnet.layers.gpu.rows import POINT, SCALE, STATUS, TAPE
 
 SAMPLES = tl.constexpr(32)
@@ -37,9 +37,17 @@ def _load(start: tl.tensor, SIZE: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _store(start: tl.tensor, vector: tl.tuple, kept: tl.tensor, other: tl.tensor) -> None:
+def _store(start: tl.tensor, vector: tl.tuple) -> None:
     for index in tl.static_range(len(vector)):
-        tl.store(start + index, tl.where(kept, vector[index], other))
+        tl.store(start + index, vector[index])
+
+
+@triton.jit
+def _where(kept: tl.tensor, vector: tl.tuple, other: tl.tensor) -> tuple:
+    chosen = ()
+    for index in tl.static_range(len(vector)):
+        chosen += (tl.where(kept, vector[index], other),)
+    return chosen
 
 
 @triton.jit
@@ -145,10 +153,10 @@ def forward(
         excess = _dot(normals[row], point) - limits[row]
         residual = tl.maximum(residual, tl.where(floors[row] < 0, tl.abs(excess), excess))
     tl.store(memo + STATUS * (M + D), status)
-    _store(memo + SCALE * (M + D), scales, True, 0.0)
-    _store(memo + POINT * (M + D), point, True, 0.0)
-    _store(value + sample * D, point, status == OK, float("nan"))
-    report_sample(info, alarm, sample, status, or_nan(residual, status), iterations)
+    _store(memo + SCALE * (M + D), scales)
+    _store(memo + POINT * (M + D), point)
+    _store(value + sample * D, _where(status == OK, point, float("nan")))
+    report_sample(info, alarm, sample, status, residual, iterations)
 
 
 @triton.jit
@@ -199,21 +207,23 @@ def backward(
             point = _add(point, -1.0, shifts)
         to_rows, to_limits = (), ()
         for row in tl.static_range(M - 1, -1, -1):
-            scale = tl.where((steps[row] != 0) | (row >= inequalities), scales[row], 0.0)
-            along = _dot(normals[row], grad) * scale
+            # Chosen, not multiplied by zero: a slack row must not meet an infinite gradient.
+            stepped = (steps[row] != 0) | ((row >= inequalities) & (scales[row] > 0))
+            along = tl.where(stepped, _dot(normals[row], grad) * scales[row], 0.0)
             grad = _add(grad, -along, normals[row])
-            to_rows = (_add(_add(row_grads[row], -steps[row], grad), -along, point),) + to_rows
+            row_grad = _add(row_grads[row], -steps[row], _where(stepped, grad, 0.0))
+            to_rows = (_add(row_grad, -along, point),) + to_rows
             to_limits = (limit_grads[row] + along,) + to_limits
             point = _add(point, steps[row], normals[row])
         row_grads, limit_grads = to_rows, to_limits
         sweep -= 1
     solved = rows.load_status(memo, M + D) == OK
-    _store(grad_x + sample * D, grad, solved, 0.0)
+    _store(grad_x + sample * D, _where(solved, grad, 0.0))
     if grad_A is not None:
         for row in tl.static_range(M):
-            _store(grad_A + (sample * M + row) * D, row_grads[row], solved, 0.0)
+            _store(grad_A + (sample * M + row) * D, _where(solved, row_grads[row], 0.0))
     if grad_b is not None:
-        _store(grad_b + sample * M, limit_grads, solved, 0.0)
+        _store(grad_b + sample * M, _where(solved, limit_grads, 0.0))
     if grad_bounds is not None:
-        _store(grad_bounds + 2 * sample * D, lower_grad, solved, 0.0)
-        _store(grad_bounds + (2 * sample + 1) * D, upper_grad, solved, 0.0)
+        _store(grad_bounds + 2 * sample * D, _where(solved, lower_grad, 0.0))
+        _store(grad_bounds + (2 * sample + 1) * D, _where(solved, upper_grad, 0.0))

@@ -300,7 +300,7 @@ def forward(
     tl.store(memo + 1, status)
     result = tl.where(log != 0, state, plan).to(tile.dtype)
     tiles.store_strip(value, or_nan(result, status), n, 0)
-    report(info, alarm, status, or_nan(residual, status), steps)
+    report(info, alarm, status, residual, steps)
 
 
 @triton.jit(do_not_specialize=["n", "log"])

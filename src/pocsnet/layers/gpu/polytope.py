@@ -18,14 +18,14 @@ from pocsnet.layers.gpu.launching import (
 
 MAX_PIVOT_ROWS = 1024  # bounds included
 MAX_POINT = 4096  # variables that `pocs` can keep in registers
-MAX_LANE_SIDE = 8  # rows, and variables, that a thread of `lanes` can keep in registers
+MAX_LANE_SIDE = 8  # rows, and variables, at which `lanes` begins to run out of registers
 GRAM_SHARE = 512  # entries of A that a warp of `gram` holds at a time
 
 Gradients = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]  # of x, A, b and the bounds
 
 
 def _suits_lanes(m: int, d: int) -> bool:
-    return m > 0 and max(m, d) <= MAX_LANE_SIDE
+    return min(m, d) > 0 and max(m, d) <= MAX_LANE_SIDE
 
 
 def _suits_gram(m: int, d: int) -> bool:

@@ -299,7 +299,7 @@ def finish(
         point = tl.load(memo + POINT * pitch + column, column < d)
         tl.store(value + sample * d + column, or_nan(point, status), column < d)
         start += COLUMNS
-    report(info, alarm, status, or_nan(residual, status), iterations)
+    report(info, alarm, status, residual, iterations)
 
 
 @triton.jit(do_not_specialize=SIZES)

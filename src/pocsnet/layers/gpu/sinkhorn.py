@@ -62,4 +62,4 @@ def forward(
     tl.store(tiles.state_of(memo, N) + tiles.square(N), logits)
     result = tl.where(log != 0, tl.minimum(logits, 0.0), plan)
     tiles.store_strip(value, or_nan(result, status), n, 0)
-    report(info, alarm, status, or_nan(tiles.marginal_error(plan, real), status), iterations)
+    report(info, alarm, status, tiles.marginal_error(plan, real), iterations)
