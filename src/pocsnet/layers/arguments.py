@@ -1,7 +1,7 @@
 """Checks and conversions that the public functions share."""
 
 import numbers
-from importlib.util import find_spec
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,11 +17,12 @@ OLDEST_TRITON = (3, 5)  # which comes with PyTorch 2.9; older ones cannot compil
 
 def kernel_devices() -> tuple[str, ...]:
     """A "cuda" device need not have kernels: ROCm takes that name, and Windows has no Triton."""
-    if torch.version.cuda and find_spec("triton"):
-        import triton
+    if torch.version.cuda:
+        with suppress(ImportError):
+            from triton import __version__ as version
 
-        if tuple(map(int, triton.__version__.split(".")[:2])) >= OLDEST_TRITON:
-            return "cpu", "meta", "cuda"
+            if tuple(map(int, version.split(".")[:2])) >= OLDEST_TRITON:
+                return "cpu", "meta", "cuda"
     return "cpu", "meta"
 
 
@@ -78,10 +79,11 @@ def at_least_single(dtype: torch.dtype) -> torch.dtype:
 
 
 def working_type(like: Tensor, iterations: int) -> tuple[torch.device, torch.dtype]:
-    """Where to compute, and in what. A device with no kernel can sweep, but not solve."""
+    """Where to compute, and in what. A device with no kernel can sweep, but not solve. A CUDA
+    device without them does neither: the CPU's kernels keep float64 and PyTorch's transforms."""
     device, dtype = like.device, at_least_single(like.dtype)
     if device.type not in KERNEL_DEVICES:
-        if iterations != CONVERGE:
+        if iterations != CONVERGE and device.type != "cuda":
             return device, dtype
         device = torch.device("cpu")
     return device, ops.backend_for(device).working_dtype(dtype)

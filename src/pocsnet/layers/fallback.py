@@ -60,7 +60,12 @@ def polytope_sweeps(
     failed = status[..., None] != 0
     x, A = torch.where(failed, 0, x), A.nan_to_num(0, 0, 0)
     b = b.nan_to_num(0, math.inf, 0)
-    y = reference.epocs_sweeps(x, A, b, lower, upper, settings.equalities, settings.iterations)
+    bounds = lower.nan_to_num(-math.inf, 0, -math.inf), upper.nan_to_num(math.inf, math.inf, 0)
+    # Scaling a row changes no step, and keeps its square within the range of float32.
+    size = torch.nn.functional.pad(A.detach().abs(), (0, 1)).amax(-1)
+    size = size.masked_fill(size == 0, 1)
+    rows = A / size[..., None], b / size
+    y = reference.epocs_sweeps(x, *rows, *bounds, settings.equalities, settings.iterations)
     excess = ((A * y[..., None, :]).sum(-1) - b).detach()
     residual = torch.nn.functional.pad(torch.where(equal, excess.abs(), excess), (0, 1)).amax(-1)
     return y.masked_fill(failed, math.nan), _info(status, residual, settings.iterations)

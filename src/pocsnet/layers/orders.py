@@ -47,8 +47,12 @@ def _tempered(scores: Tensor, temperature: float | Tensor) -> Tensor:
 
 
 def _gumbel_noise(like: Tensor, generator: torch.Generator | None) -> Tensor:
-    options = {} if generator is None else {"generator": generator}
-    uniform = torch.rand(like.shape, dtype=like.dtype, device=like.device, **options)  # type: ignore[call-overload]
+    options: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
+    if generator is not None:
+        options["generator"] = generator
+        if generator.device.type != like.device.type:  # as when the scores have gone to the CPU
+            options |= {"dtype": torch.float32, "device": generator.device}
+    uniform = torch.rand(like.shape, **options).to(like.device).to(like.dtype)
     return -(-uniform.clamp(min=torch.finfo(like.dtype).tiny).log()).log()
 
 
