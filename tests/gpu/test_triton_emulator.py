@@ -32,6 +32,22 @@ def _branch_on_a_sum(left, right, sums):
         tl.store(sums + 1, tl.max(tl.load(left + lane), 0))
 
 
+@triton.jit
+def _overwrite(cell, ATOMIC: tl.constexpr):
+    if tl.program_id(0) == 0:
+        tl.store(cell, 0.0)
+    elif ATOMIC:
+        tl.atomic_add(cell, 1.0, sem="relaxed")
+    else:
+        tl.store(cell, 1.0)
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_write_that_happens_to_change_nothing_still_races(atomic):
+    with pytest.raises(KernelFault, match="RACE"):
+        launch(_overwrite, 2, 1, torch.zeros(1), atomic)
+
+
 @pytest.mark.parametrize("warps", [1, 2])
 def test_threads_need_a_barrier_between_them(warps):
     size = 32 * warps

@@ -2,8 +2,8 @@
 
 Unlike Triton's interpreter, this has threads, layouts and fused multiply-adds. It raises
 `KernelFault` if lanes or warps part ways at a shuffle or barrier, if threads race for global
-memory, and on an address outside the launch's tensors. It knows nothing of time, nor of what the
-assembler does to the PTX.
+memory, and on an address outside the storage of the launch's tensors. It knows nothing of time, nor
+of what the assembler does to the PTX.
 """
 
 import os

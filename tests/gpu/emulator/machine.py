@@ -57,23 +57,23 @@ def _access(step, registers, lane, memory, stamp, first):
     new, cell = extend(registers[step.b, lane], UNSIGNED, step.bits), address // 4
     if step.op == Op.LOAD:
         registers[step.to, lane] = extend(old, step.kind, step.bits)
-        if step.c:
-            return Fault.NONE
-        if not 0 < memory.readers[cell] < first:
-            joined = _unordered(memory.readers[cell], stamp, first)
-            memory.readers[cell] = stamp | SEVERAL if joined else stamp
-        return Fault.RACE if _unordered(memory.writers[cell], stamp, first) else Fault.NONE
-    if step.op == Op.ATOMIC:
+        new = old
+    elif step.op == Op.ATOMIC:
         registers[step.to, lane] = old
         new = to_word(to_number(old, step.bits) + to_number(new, step.bits), step.bits)
     for byte in range(size):
         memory.bytes[address + byte] = new >> 8 * byte
-    if step.op == Op.STORE and new != old and not step.c:
-        for earlier in memory.readers[cell], memory.writers[cell]:
-            if _unordered(earlier, stamp, first):
-                return Fault.RACE
+    if step.c:
+        return Fault.NONE
+    reader, writer = memory.readers[cell], memory.writers[cell]
+    if new == old:  # threads may all write one value, so such a write counts as a read
+        if not 0 < reader < first:
+            memory.readers[cell] = stamp | SEVERAL if _unordered(reader, stamp, first) else stamp
+        racing = step.op == Op.LOAD and _unordered(writer, stamp, first)
+    else:
         memory.writers[cell] = stamp
-    return Fault.NONE
+        racing = _unordered(reader, stamp, first) or _unordered(writer, stamp, first)
+    return Fault.RACE if racing else Fault.NONE
 
 
 @inlined
