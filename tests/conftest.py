@@ -11,7 +11,8 @@ if not (shutil.which("nvidia-smi") or os.environ.get("POCSNET_EMULATE")):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): runs these outside programs")
-    config.addinivalue_line("markers", "gpu: runs on a CUDA device")
+    config.addinivalue_line("markers", "gpu: needs a CUDA device, or its emulator")
+    config.addinivalue_line("markers", "slow: takes the emulator too long for CI")
 
 
 def pytest_runtest_setup(item):

@@ -22,9 +22,11 @@ needs_compiler = pytest.mark.skipif(
 )
 
 
-def compiled(*values):
+def compiled(*values, slow=False):
     """A case that is too large for the interpreter."""
-    return pytest.param(*values, marks=[pytest.mark.gpu, needs_compiler])
+    return pytest.param(
+        *values, marks=[pytest.mark.gpu, needs_compiler] + slow * [pytest.mark.slow]
+    )
 
 
 def random_order(batch, n, degree=3.0):

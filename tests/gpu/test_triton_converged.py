@@ -34,7 +34,7 @@ def solver(request, monkeypatch):
         (1, 5, False, 1),
         compiled(32, 13, True, 30),
         compiled(32, 32, False, 1),
-        compiled(4, 50, True, 1),
+        compiled(4, 50, True, 1, slow=True),
     ],
 )
 def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
@@ -54,8 +54,8 @@ def test_order_projection_is_the_cpus(geometry, batch, n, windows, scale):
         compiled(600, 6, True, 100),  # enough for lanes that round differently to drift apart
         compiled(600, 6, False, 100),
         compiled(32, 12, False, 100),
-        compiled(16, 30, True, 1000),
-        compiled(2, 70, True, 30),
+        compiled(16, 30, True, 1000, slow=True),
+        compiled(2, 70, True, 30, slow=True),
     ],
 )
 def test_tiny_logarithms_and_their_gradient_are_the_cpus(batch, n, windows, scale):
