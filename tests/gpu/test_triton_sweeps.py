@@ -184,6 +184,17 @@ def test_an_infinite_gradient_passes_a_slack_row_by(polytope_kernel):
     assert (x.grad.tolist(), A.grad.any(), b.grad.any()) == ([[math.inf, 0.5, 0.25]], False, False)
 
 
+def test_rows_beyond_the_range_of_float64_fail(polytope_kernel):
+    scales = torch.tensor([1e-130, 0, 1e-156, 1e-170], dtype=torch.float64)[:, None]
+    operands = {
+        "x": torch.full((4, 2), 3.0).double(),
+        "A": scales[..., None] * torch.ones(2),
+        "b": scales,
+    }
+    statuses = [Status.OK, Status.OK, Status.NOT_FINITE, Status.NOT_FINITE]
+    assert_agrees(epocs, operands, statuses, iterations=2)
+
+
 def test_rows_without_variables_are_vacuous():
     operands = {"x": torch.zeros(3, 0), "A": torch.zeros(2, 0), "b": torch.ones(2)}
     assert_agrees(epocs, operands, iterations=2)

@@ -315,3 +315,12 @@ def test_module_learns_its_parameters_and_accepts_overrides():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         epocs(**{"x": torch.ones(2, 4), "A": torch.ones(3, 4), "b": torch.ones(3), **arguments})
+
+
+@pytest.mark.parametrize("iterations", [2, None])
+def test_rows_beyond_the_range_of_float64_fail(iterations):
+    scales = torch.tensor([1e-130, 1e-156, 1e-170, 1e160], dtype=torch.float64)[:, None]
+    x, A = torch.full((2,), 3.0, dtype=torch.float64), scales[..., None] * torch.ones(2)
+    y, info = epocs(x, A, scales, iterations=iterations, return_info=True)
+    assert info.status.tolist() == [Status.OK] + 3 * [Status.NOT_FINITE]
+    assert y[0].tolist() == pytest.approx([0.5, 0.5])

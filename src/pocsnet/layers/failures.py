@@ -26,7 +26,7 @@ class Info(NamedTuple):
 
 CAUSES = {
     Status.INFEASIBLE: "is infeasible: no point meets all of its constraints",
-    Status.NOT_FINITE: "has a NaN, or an infinity where none is allowed",
+    Status.NOT_FINITE: "has a NaN, an infinity where none is allowed, or a number out of range",
     Status.CYCLIC: "has a cyclic order",
     Status.UNCONVERGED: "did not converge",
     Status.BAD_LENGTH: "has a length that is negative or exceeds the size of the matrix",

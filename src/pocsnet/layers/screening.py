@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pocsnet.layers.reference import OrderStructure, order_structure
+from pocsnet.projection.rows import LEAST_SQUARE
 from pocsnet.projection.status import Status
 
 
@@ -45,6 +46,7 @@ def screen_polytope(
     """Return the statuses."""
     equal = torch.arange(b.shape[-1], device=b.device) >= b.shape[-1] - equalities
     unusable = ~x.isfinite().all(-1) | ~(A.isfinite().all(-1) & ~b.isnan()).all(-1)
+    unusable = unusable | ((A.square().sum(-1) < LEAST_SQUARE) & (A != 0).any(-1)).any(-1)
     vacuous = (A == 0).all(-1) | b.isinf()
     empty = (vacuous & torch.where(equal, b != 0, b < 0)).any(-1)
     if lower is not None and upper is not None:

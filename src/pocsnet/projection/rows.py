@@ -9,6 +9,10 @@ from pocsnet.jit import fused, kernel
 from pocsnet.projection.linear import add_scaled, dot
 from pocsnet.projection.status import Status
 
+# A shorter row, unless it is zero, fails as not finite: its square and that square's reciprocal are
+# about to leave the range of float64.
+LEAST_SQUARE = 1e-280
+
 
 class Polytope(NamedTuple):
     """One sample, or, with a leading dimension on the first four fields, a batch."""
@@ -81,6 +85,9 @@ def screen(polytope: Polytope, x: np.ndarray, scales: np.ndarray) -> int:
         entries = polytope.entries[polytope.starts[row] : polytope.starts[row + 1]]
         square, limit = dot(entries, entries), polytope.b[row]
         finite &= math.isfinite(square) and not math.isnan(limit)
+        if square < LEAST_SQUARE:
+            for entry in entries:
+                finite &= entry == 0
         scales[row] = 1 / math.sqrt(square) if square > 0 and math.isfinite(limit) else 0.0
         if scales[row] == 0:
             feasible &= limit >= 0 if row < polytope.inequalities else limit == 0

@@ -132,7 +132,9 @@ def forward(
             broken, empty = broken | faults[0], empty | faults[1]
     scales, floors = (), ()
     for row in tl.static_range(M):
-        square, equal = _dot(normals[row], normals[row]), row >= inequalities
+        square, equal = tl.zeros((SAMPLES,), tl.float64), row >= inequalities
+        for index in tl.static_range(D):
+            square = rows.add_square(square, normals[row][index], A)
         real, faults = rows.judge_rows(square, limits[row], equal)
         broken, empty = broken | faults[0], empty | faults[1]
         scales += (tl.where(real, 1 / square, 0.0),)

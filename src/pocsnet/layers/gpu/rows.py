@@ -20,7 +20,9 @@ from pocsnet.layers.gpu.common import (
     report,
     sample_index,
 )
+from pocsnet.projection import rows
 
+LEAST_SQUARE = tl.constexpr(rows.LEAST_SQUARE)
 POINT, STATUS, SCALE, LOW, HIGH, LEVEL, MULTIPLIER, TOUCH, TAPE = map(tl.constexpr, range(9))
 TIGHT, BINDING = tl.constexpr(1), tl.constexpr(2)  # how a constraint touches the solution
 
@@ -35,6 +37,14 @@ def load_block(
     inside = (row[:, None] < m) & (column[None, :] < d)
     place = A + row[:, None].to(tl.int64) * d + column[None, :]
     return tl.load(place, inside, other=0.0).to(tl.float64)
+
+
+@triton.jit
+def add_square(total: tl.tensor, entry: tl.tensor, A: tl.tensor) -> tl.tensor:
+    """Only zeros may sum to zero. The square of a float32 cannot underflow."""
+    if A.dtype.element_ty == tl.float64:
+        total += (entry != 0).to(tl.float64) * (LEAST_SQUARE * 1e-25)
+    return total + entry * entry
 
 
 @triton.jit
@@ -60,7 +70,7 @@ def products(
             column = start + part + tl.arange(0, WIDTH)
             block = load_block(A, row, column, m, d)
             terms += block * tl.load(point + column, column < d, other=0.0)[None, :]
-            squares += block * block
+            squares = add_square(squares, block, A)
         start += COLUMNS
     return tl.sum(terms, 1), tl.sum(squares, 1)
 
@@ -128,6 +138,7 @@ def judge_bounds(least: tl.tensor, most: tl.tensor) -> tuple:
 def judge_rows(square: tl.tensor, limit: tl.tensor, equal: tl.tensor) -> tuple:
     """Which rows have a boundary to step to; and their faults, as from `judge_bounds`."""
     real, broken = (square > 0) & (tl.abs(limit) < INF), ~((square < INF) & (limit <= INF))
+    broken |= (square > 0) & (square < LEAST_SQUARE)
     return real, (broken, ~real & tl.where(equal, limit != 0, limit < 0))
 
 
