@@ -3,8 +3,10 @@ import math
 import pytest
 import torch
 from gpu.checks import (
+    DEVICE,
     assert_agrees,
     compiled,
+    kernels,
     random_order,
     random_polytope,
     run_expected,
@@ -171,6 +173,16 @@ def test_an_equality_as_two_rows_that_differ_by_rounding_is_still_an_equality():
     expected = run_expected(epocs, {"x": x, "A_eq": A, "b_eq": b})
     for name in ("value", "x"):
         torch.testing.assert_close(found[name].double(), expected[name], atol=1e-4, rtol=0)
+
+
+def test_a_solver_reports_the_steps_that_proved_a_sample_infeasible():
+    scores, A = torch.randn(3, 3, device=DEVICE), torch.tensor([[1.0], [-1]], device=DEVICE)
+    scores[1:, :2] = -math.inf
+    with kernels():
+        _, of_order = sinkhorn(scores, geometry="euclidean", return_info=True)
+        _, of_polytope = epocs(A[0], A, -1, return_info=True)
+    for info in of_order, of_polytope:
+        assert info.status == Status.INFEASIBLE and info.iterations > 0
 
 
 def test_infeasible_and_nan_samples_leave_the_others_right():

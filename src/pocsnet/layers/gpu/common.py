@@ -41,6 +41,12 @@ def or_nan(value: tl.tensor, status: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sweeps_of(iterations: tl.tensor, status: tl.tensor) -> tl.tensor:
+    """A failed sample counts none, as on the CPU, which skips it."""
+    return tl.where(status == OK, iterations, 0)
+
+
+@triton.jit
 def report(
     info: tl.tensor, alarm: tl.tensor, status: tl.tensor, residual: tl.tensor, iterations: tl.tensor
 ) -> None:
@@ -59,5 +65,5 @@ def report_sample(
     info += 3 * sample
     tl.store(info, status)
     tl.store(info + 1, or_nan(residual, status))
-    tl.store(info + 2, tl.where((status == OK) | (status == UNCONVERGED), iterations, 0))
+    tl.store(info + 2, iterations)
     tl.store(alarm + 0 * sample, 1, status != OK)

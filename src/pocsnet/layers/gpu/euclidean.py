@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import tiles
-from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
+from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index, sweeps_of
 from pocsnet.layers.gpu.edges import WORD, marked_backward, push_apart, worst_shortfall
 
 # The tape starts with these float64 vectors, which carry the edge pass's operands.
@@ -106,7 +106,7 @@ def forward(
     if ORDERED:
         residual = tl.maximum(residual, worst_shortfall(memo, tl.sum(plan * position, 0), N))
     tiles.store_strip(value, or_nan(plan.to(tile.dtype), status), n, 0)
-    report(info, alarm, status, residual, iterations)
+    report(info, alarm, status, residual, sweeps_of(iterations, status))
 
 
 @triton.jit(do_not_specialize=["n", "iterations", "log"])

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import tiles
-from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index
+from pocsnet.layers.gpu.common import INF, OK, or_nan, report, sample_index, sweeps_of
 from pocsnet.layers.gpu.edges import (
     LEAST_GIVE,
     WORD,
@@ -222,7 +222,7 @@ def forward(
     residual = tl.max(tl.abs(tl.load(vectors + ROW_MASS * N) - real))
     if ORDERED:
         residual = tl.maximum(residual, worst_shortfall(memo, tl.load(vectors + MOMENT * N), N))
-    report(info, alarm, status, residual, iterations)
+    report(info, alarm, status, residual, sweeps_of(iterations, status))
 
 
 @triton.jit

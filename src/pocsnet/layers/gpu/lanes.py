@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import rows
-from pocsnet.layers.gpu.common import INF, OK, report_sample, sample_index
+from pocsnet.layers.gpu.common import INF, OK, report_sample, sample_index, sweeps_of
 from pocsnet.layers.gpu.rows import POINT, SCALE, STATUS, TAPE
 
 SAMPLES = tl.constexpr(32)
@@ -158,7 +158,7 @@ def forward(
     _store(memo + SCALE * (M + D), scales)
     _store(memo + POINT * (M + D), point)
     _store(value + sample * D, _where(status == OK, point, float("nan")))
-    report_sample(info, alarm, sample, status, residual, iterations)
+    report_sample(info, alarm, sample, status, residual, sweeps_of(iterations, status))
 
 
 @triton.jit

@@ -19,6 +19,7 @@ from pocsnet.layers.gpu.common import (
     or_nan,
     report,
     sample_index,
+    sweeps_of,
 )
 from pocsnet.projection import rows
 
@@ -288,6 +289,7 @@ def finish(
     status = load_status(memo, pitch)
     if outcomes is None:  # then the bounds hold
         residual = _check(A, memo, None, m, d, m, ROWS, COLUMNS)[0]
+        iterations = sweeps_of(iterations, status)
     else:
         x_size, y_size = _apply_multipliers(A, memo, x, m, d, count, ROWS, COLUMNS)
         residual, error = _check(

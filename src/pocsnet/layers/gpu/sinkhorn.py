@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from pocsnet.layers.gpu import tiles
-from pocsnet.layers.gpu.common import INF, or_nan, report, sample_index
+from pocsnet.layers.gpu.common import INF, or_nan, report, sample_index, sweeps_of
 from pocsnet.layers.gpu.kl import COLUMN, ROW, slots_of
 
 
@@ -62,4 +62,4 @@ def forward(
     tl.store(tiles.state_of(memo, N) + tiles.square(N), logits)
     result = tl.where(log != 0, tl.minimum(logits, 0.0), plan)
     tiles.store_strip(value, or_nan(result, status), n, 0)
-    report(info, alarm, status, tiles.marginal_error(plan, real), iterations)
+    report(info, alarm, status, tiles.marginal_error(plan, real), sweeps_of(iterations, status))
