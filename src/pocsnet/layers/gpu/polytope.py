@@ -99,7 +99,8 @@ def _table(A: Tensor, memo: Tensor, bounded: bool) -> Table:
 
 
 def polytope_memo_size(m: int, d: int, settings: PolytopeSettings) -> int:
-    group = _gram_shape(m, d)[1] if settings.iterations != CONVERGE and _suits_gram(m, d) else 0
+    has_gram = settings.iterations != CONVERGE and _suits_gram(m, d) and not _suits_lanes(m, d)
+    group = _gram_shape(m, d)[1] if has_gram else 0
     products = group and (m + -m % group) * group
     table = (rows.TAPE.value + settings.iterations) * (m + d)
     return 2 * (table + products)  # it is read as float64
@@ -193,13 +194,15 @@ def polytope_backward(
     if settings.iterations == CONVERGE:
         found = _face_gradients(grad, x, table, settings.rounding, not any(needs[1:]))
     else:
+        in_lanes = _suits_lanes(table.m, d)
+        new = x.new_empty if in_lanes else x.new_zeros  # the other kernels add to what is there
         found = (
             torch.empty_like(x),
-            x.new_zeros(batch, table.m, d) if needs[1] else None,
-            x.new_zeros(batch, table.m) if needs[2] else None,
-            None if lower is None else x.new_zeros(batch, 2, d),
+            new(batch, table.m, d) if needs[1] else None,
+            new(batch, table.m) if needs[2] else None,
+            None if lower is None else new(batch, 2, d),
         )
-        if _suits_lanes(table.m, d):
+        if in_lanes:
             inequalities = table.m - settings.equalities
             table.sweep_lanes(lanes.backward, inequalities, grad, *found, settings.iterations)
         elif _suits_gram(table.m, table.d) and (d > MAX_POINT or not needs[1]):
