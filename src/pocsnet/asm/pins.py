@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -53,14 +53,14 @@ def find_pins(
     """The reason why nothing may cross each pinned statement."""
     steps = probed.steps
     pins: dict[int, str] = {}
-    fenced = list(_fenced(source))
+    fenced, executed = list(_fenced(source)), np.flatnonzero(probed.has_step).data
     inline = [span for span, reason in fenced if reason == _FENCE_REASONS["NO_APP"]]
     for indices, reason in (
         ([index for index, step in probed.notable.items() if step.thread_local], THREAD_LOCAL),
         (_global_pointer_writes(isa, probed), "the linker may route any access through gp"),
         *_beside_unknowns(source, probed, labels, rules),
-        *_sequences(source, probed),
-        (_type_checks(source, probed, labels), "Linux patches a KCFI check by its place"),
+        *_sequences(source, probed, executed),
+        (_type_checks(source, executed, labels), "Linux patches a KCFI check by its place"),
         (_bare_names(source, probed), "its operand may be a macro that was not given with -D"),
         *measured_code(source, isa, probed, labels, definitions, inline),
         *_exception_ranges(source, labels),
@@ -134,9 +134,8 @@ def _bare_names(source: Source, probed: Probe) -> list[int]:
     ]
 
 
-def _sequences(source: Source, probed: Probe) -> Pins:
+def _sequences(source: Source, probed: Probe, indices: Sequence[int]) -> Pins:
     """Runs of instructions that the processor or the linker treats as one."""
-    indices = np.flatnonzero(probed.has_step).data
     for index, step in probed.notable.items():
         if "tlsdesc" in step.symbolic:
             yield [index], THREAD_LOCAL
@@ -155,9 +154,8 @@ def _sequences(source: Source, probed: Probe) -> Pins:
             yield run[: next(ends, len(run))], EXCLUSIVE
 
 
-def _type_checks(source: Source, probed: Probe, labels: Labels) -> Iterator[int]:
+def _type_checks(source: Source, indices: Sequence[int], labels: Labels) -> Iterator[int]:
     """The instructions before each trap of -fsanitize=kcfi, which are found at a fixed distance."""
-    indices = np.flatnonzero(probed.has_step).data
     for origin, trap, _, _ in labels.references:
         if source.statements[origin].section == ".kcfi_traps" and labels.in_code[trap]:
             yield from indices[: bisect_left(indices, trap)][-_TYPE_CHECK_LENGTH:]
