@@ -56,15 +56,23 @@ def evenly(model: Model, standing: Standing) -> None:
     consult(standing, model)
 
 
-def attempt(problems: Problems, start: Start, scale: float, seed: int) -> tuple[float, float]:
-    """Microseconds an instruction, and the cycles saved."""
+def measure(problems: Problems, improve: Callable[[Standing], None]) -> tuple[float, float]:
+    """The cycles saved, and the seconds that it took."""
     standing = Standing(problems, input_orders(problems))
     before, started = standing.totals.copy(), time.process_time()
-    shares = start(standing)
-    shares = np.ones(len(before)) if shares is None else shares
-    spend(standing, BUDGETS[1], seed, scale * shares)
-    seconds = time.process_time() - started
-    saved = np.sum((before - standing.totals) / problems.passes)
+    improve(standing)
+    return np.sum((before - standing.totals) / problems.passes), time.process_time() - started
+
+
+def attempt(problems: Problems, start: Start, scale: float, seed: int) -> tuple[float, float]:
+    """Microseconds an instruction, and the cycles saved."""
+
+    def improve(standing: Standing) -> None:
+        shares = start(standing)
+        shares = np.ones(len(standing.totals)) if shares is None else shares
+        spend(standing, BUDGETS[1], seed, scale * shares)
+
+    saved, seconds = measure(problems, improve)
     return 1e6 * seconds / len(problems.ops.table), saved
 
 

@@ -7,12 +7,10 @@ the input. The target for the default model is 80%, and more than the list sched
 """
 
 import argparse
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from equal_time import from_list
+from equal_time import from_list, measure
 from folders import read_row
 
 from pocsnet.model.inference import Model, load_model
@@ -37,14 +35,6 @@ def one_order(model: Model, project: bool, standing: Standing) -> None:
     """The network's likeliest order, with neither the list schedule nor any draws beside it."""
     advice = model.advise(standing.problems, standing.paths, standing.open, project)
     standing.offer(advice.orders[0])
-
-
-def measure(problems: Problems, improve: Callable[[Standing], None]) -> tuple[float, float]:
-    """The cycles saved, and the seconds that it took."""
-    standing = Standing(problems, input_orders(problems))
-    before, started = standing.totals.copy(), time.process_time()
-    improve(standing)
-    return np.sum((before - standing.totals) / problems.passes), time.process_time() - started
 
 
 def main() -> None:
