@@ -15,6 +15,7 @@ Op = IntEnum(
 UNSIGNED, SIGNED, FLOAT = range(3)
 LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
 
+# Not `pocsnet.jit.inlined`, whose disk cache would not see `machine` depend on this file.
 inlined = njit(error_model="numpy", forceinline=True, _nrt=False)
 
 
