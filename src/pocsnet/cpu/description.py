@@ -135,7 +135,10 @@ class Cpu:
             return f"mean error {error:.1%} against {count:,} published hardware timings"
         if self.in_order:
             return "not checked against hardware"
-        return "out of order: a simulated gain is no evidence, and on a real Zen 5 came to 0.1%"
+        return (
+            "not checked against hardware; out of order, a simulated gain is no evidence, "
+            "and on a real Zen 5 came to 0.1%"
+        )
 
     @cached_property
     def digest(self) -> str:
