@@ -123,6 +123,9 @@ BODY = "f:\n nop\n {}\n nop\n mul x4, x5, x6\n eor x7, x7, x8\n ret\n"
         ("a.S", "#define M m\n.macro M\n#if 1\nneg x0, x0\n#endif\n.endm", "m"),
         ("a.S", ".macro d n\nn .req x0\n.endm\n.altmacro\n#if 1\nd t\n#endif", "neg t, t"),
         ("a.S", '#define R x0\n#ifdef B\n#pragma pop_macro("R")\n#endif', "neg R, R"),
+        ("a.s", ".macro d w, n\n\\n .\\w x0\n.endm\n.ifndef B\nd req, t\n.endif", "neg t, t"),
+        ("a.s", ".ifndef B\n.irpc c, tu\n\\c .req x0\n.endr\n.endif", "neg t, t"),
+        ("a.S", "#define N 1; t .req x0\n#ifndef B\n.p2align N\n#endif", "neg t, t"),
         ("a.s", ".macro m\n1: add x0, x0, #1\n.endm", "m"),
         (
             "a.s",
@@ -142,6 +145,17 @@ def test_what_another_build_could_expand_differently_is_opaque(name, header, sta
     ("isa", "included", "text"),
     [
         ("aarch64", "t .req x0", '.macro m\n.include "a.inc"\n.endm\nm\nneg t, t\nmvn t, t'),
+        ("x86_64", "", "nop\n#ifdef B\n.intel_syntax prefix\n#endif\nmov %ax, %bx\nneg %cx"),
+        (
+            "riscv64",
+            ".if 0\n.option arch, +zcmp\n.endif",
+            '#include "a.inc"\nnop\nneg a0, a0\nneg a1, a1',
+        ),
+        (
+            "aarch64",
+            ".altmacro",
+            '#include "b.inc"\n#include "a.inc"\n#if 1\nd t\n#endif\nnop\nneg t,t\nneg x1,x1',
+        ),
         ("x86_64", ".code16", '#include "a.inc"\nnop\nneg %ax\nneg %bx'),
         ("x86_64", "", ".macro m\n.code32\n.endm\nm\nnop\nneg %ax\nneg %bx"),
         ("x86_64", "", ".code16\n#ifdef B\n.code64\n#endif\nneg %ax\nneg %bx"),
@@ -149,6 +163,7 @@ def test_what_another_build_could_expand_differently_is_opaque(name, header, sta
 )
 def test_what_a_macro_or_an_include_selects_holds_code(tmp_path, isa, included, text):
     (tmp_path / "a.inc").write_text(included + "\n")
+    (tmp_path / "b.inc").write_text(".macro d n\nn .req x0\n.endm\n")
     program = read(f"f:\n{text}\n", isa, str(tmp_path / "a.S"), include=(tmp_path,))
     assert not movable(program)
 
@@ -354,7 +369,7 @@ def test_statements_tile_any_text(isa, preprocessed):
             assert "\n" not in one.text, text
             done = stop
         assert not source.lex(text[done:], "a.s", comments, preprocessed).statements, text
-        definitions.read_definitions(lexed, comments, definitions.Assembler()).opaque(lexed)
+        definitions.read_definitions(lexed, get_isa(isa), definitions.Assembler()).opaque(lexed)
 
 
 def test_a_known_line_is_read_anew_where_it_means_something_else():

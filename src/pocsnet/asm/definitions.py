@@ -2,20 +2,21 @@
 
 The probe shows one expansion of each statement. That is enough to move it only if every build
 expands it the same way, and if the expansion defines nothing that other statements can see.
+A definition that does not spell out its name counts as one of every name within its reach.
 """
 
 import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from pathlib import Path
 
 from pocsnet.asm import macros
 from pocsnet.asm.assembler import MAX_NESTING, Assembler, bundled_headers
 from pocsnet.asm.directives import INCLUDES, SECTION_WORDS
-from pocsnet.asm.isa.target import Comments
+from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
@@ -25,13 +26,6 @@ MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand
 
 # An argument can bring a label, a directive or further statements of its own.
 _SMUGGLING = re.compile(r'[;"]|[\w)]\s*:(?![\w.:%\[(])|[\s,(]\.(?!L)[a-z]{3}')
-_DEFINED_IN_ARGUMENT = re.compile(
-    r"(?<=[\s(,;])(?:([\w.$]+)\s+\.req\b|\.(?:set|equ\w*|eqv|macro)\s+([\w.$]+))"
-    r"|[(;]\s*([\w.$]+)\s*=(?!=)"
-)
-_OWN_ARGUMENTS = re.compile(r"\A.*|^\.irp.*", re.MULTILINE)  # of a body: defaults, and lists
-_POPPED = re.compile(r'pop_macro\s*\(\s*"(\w+)')
-_INDIRECT_CALL = re.compile(rf"^[\w$]*{macros.HOLE}(?!.*\.req).*", re.MULTILINE)
 _PREDEFINED = re.compile(r"__\w+__")
 _GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
 _REPEAT = "$repeat"  # a .rept or .irp is a macro of this name, called on the spot
@@ -43,19 +37,21 @@ Parents = tuple[Path, ...]  # the files that are being included
 class Definitions:
     """Every definition of every name, in the branches that are not assembled too."""
 
-    comments: Comments
+    isa: Target
     assembler: Assembler
+    has_bare_parameters: bool = False  # .altmacro applies where a macro is called
     table: dict[str, dict[Definition, None]] = field(default_factory=dict)
     included: list[Statement] = field(default_factory=list)  # in the order in which they are read
     _macros: dict[str, list[Definition]] = field(default_factory=dict)  # their part of `table`
     _spellings: dict[str, set[str]] = field(default_factory=dict)  # of the assembler's macros
-    _c_macros: dict[str, set[str]] = field(default_factory=dict)  # their spellings, by lower case
+    _c_macros: set[str] = field(default_factory=set)  # in lower case
+    _called: set[tuple[str, Scope]] = field(default_factory=set)  # since the last new macro
     _pastes: set[str] = field(default_factory=set)
     _scopes: dict[int, Scope] = field(default_factory=dict)  # by the statement that starts each
     _configured: list[range] = field(default_factory=list)  # repeats that a definition may change
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
+    _fitting: dict[str, list[str]] = field(default_factory=dict)  # those that each name fits
     unknown_include: str = ""  # the place of the first
-    _has_bare_parameters: bool = False  # .altmacro applies where a macro is called
     _branches: int = 0
     _seen: set[tuple[Path, Scope]] = field(default_factory=set)
     _reach: dict[str, list[str]] = field(default_factory=dict)
@@ -69,9 +65,7 @@ class Definitions:
         statements, outer = source.statements, len(scope)
         if guard := _include_guard(statements):
             self.define(guard, Definition(scope, "", is_variable=True))
-        self._has_bare_parameters |= ".altmacro" in source.text.lower()
-        for name in _POPPED.findall(source.text):
-            self.define(name, Definition(scope, "", is_variable=True))
+        self.has_bare_parameters |= "altmacro" in source.text.lower()
         skip_to = 0
         has_definers = source.mask(Kind.DEFINITION, Kind.TEMPLATE, Kind.PREPROCESSOR).any()
         may_call = self.has_macros or has_definers or ".include" in source.text.lower()
@@ -94,12 +88,12 @@ class Definitions:
                     self._scopes[index] = scope
             elif word in INCLUDES or word == "#define":
                 self._read_line(source, index, scope, parents)
-            elif word in macros.ASSIGNMENTS:
-                self._assign(
-                    assigned_name(statement), Definition(scope, _symbols_in(statement.text))
-                )
-            elif self.has_macros and (statement.kind is not Kind.DIRECTIVE or word in self.table):
-                self._call(source, index, statement.text, scope)
+            elif statement.kind is not Kind.LABEL or self._c_macros:
+                if word in macros.ASSIGNMENTS:
+                    value = Definition(scope, _symbols_in(statement.text))
+                    self.define(assigned_name(statement), value)
+                if self.has_macros or word in macros.MODES:
+                    self._call(source, index, statement, scope)
 
     def opaque(self, source: Source, kind: Kind = Kind.INSTRUCTION) -> dict[int, Pin]:
         """The statements of this kind whose expansion cannot be trusted, with the reason."""
@@ -200,8 +194,12 @@ class Definitions:
 
     def _defined_in(self, text: str) -> set[str]:
         names = names_in(text)
-        matched = (one for one in self._patterns if any(_fits(name, one) for name in names))
-        return {name for name in names if name in self.table}.union(matched)
+        found = {name for name in names if name in self.table}
+        for name in names if self._patterns else ():
+            if name not in self._fitting:
+                self._fitting[name] = [one for one in self._patterns if _fits(name, one)]
+            found.update(self._fitting[name])
+        return found
 
     def _closure(self, name: str) -> list[str]:
         reached, waiting = set(), {name}
@@ -215,8 +213,9 @@ class Definitions:
         return sorted(reached)
 
     def define(self, name: str, definition: Definition) -> None:
-        if ANY in name and name not in self.table:
+        if (ANY in name or name == "?") and name not in self.table:
             self._patterns.append(name)
+            self._fitting.clear()
         self._pastes |= definition.pastes
         group = self.table.setdefault(name, {})
         if definition.is_macro and definition not in group:
@@ -224,19 +223,16 @@ class Definitions:
             self._forget_expansions()
         group[definition] = None
 
+    def define_for_preprocessor(self, name: str, value: str) -> None:
+        """As -D does."""
+        self._c_macros.add(name.partition("(")[0].lower())
+        if defined := macros.c_macro(f"#define {name} {value}", ()):
+            self.define(defined[0], replace(defined[1], is_variable=True))
+
     def _forget_expansions(self) -> None:
         self._reach.clear()
         self._sizes.clear()
-
-    def _assign(self, name: str, definition: Definition) -> None:
-        """The preprocessor may make other names of the one that is written."""
-        self.define(name, definition)
-        pieces = macros.PIECE.findall(name.lower()) if self._c_macros else []
-        spellings = [one for piece in pieces for one in self._c_macros.get(piece, ())]
-        if spellings and (used := self.macros_of(" ".join(spellings))):
-            made = names_in(name).union(*(names_in(one.hollow) | one.pastes for one in used))
-            for other in sorted(one for one in made if one.lower() not in self._c_macros):
-                self.define(other, definition)
+        self._called.clear()
 
     def _read_line(self, source: Source, index: int, scope: Scope, parents: Parents) -> None:
         """An include, or a definition for the preprocessor."""
@@ -245,7 +241,7 @@ class Definitions:
             if source.preprocessed or statement.word == ".include":
                 self._include(source, index, scope, parents)
         elif defined := macros.c_macro(statement.text, scope):
-            self._c_macros.setdefault(defined[0].lower(), set()).add(defined[0])
+            self._c_macros.add(defined[0].lower())
             self.define(*defined)
 
     def _read_template(
@@ -253,7 +249,7 @@ class Definitions:
     ) -> None:
         body = source.statements[start:stop]
         heads = [one.text for one in body if TEMPLATE_DEPTH.get(one.word) == 1]
-        bare = macros.PIECE.findall(" ".join(heads)) if self._has_bare_parameters else ()
+        bare = macros.PIECE.findall(" ".join(heads)) if self.has_bare_parameters else ()
         for index, inner in enumerate(body):
             if inner.word in INCLUDES or inner.word == "#define":
                 self._branches += 1  # as if in a conditional of its own
@@ -261,49 +257,68 @@ class Definitions:
             elif inner.word == ".macro" and "\\" not in (name := assigned_name(inner)):
                 self._spellings.setdefault(name, set()).update(macros.WORD.findall(inner.text)[1:2])
                 lines = body[index + 1 : template_end(body, index)]
-                self._assign(name, macros.macro(lines, scope, bare, inner.text.partition("=")[2]))
+                found = macros.macro(lines, scope, bare, inner.text.partition("=")[2])
+                self.define(name, found)
+                if self._is_preprocessed(name):
+                    for other in self._within_reach(" ".join(inner.text.split()[1:2]), True):
+                        self.define(other, found)
         if body[0].word != ".macro":
             self.define(_REPEAT, repeat := macros.macro(body, scope, bare))
-            self._call(source, start, " ".join([_REPEAT, *heads]), scope)
+            text = " ".join([_REPEAT, *heads])
+            self._call(source, start, Statement(Kind.TEMPLATE, text, _REPEAT, ""), scope)
             self._configured += [range(start, stop)] * (repeat.is_variable and not parents)
             del self.table[_REPEAT], self._macros[_REPEAT]
             self._forget_expansions()
 
-    def _call(self, source: Source, index: int, text: str, scope: Scope) -> None:
+    def _call(self, source: Source, index: int, statement: Statement, scope: Scope) -> None:
         """Whatever a macro defines is defined where it is called."""
-        used = self.macros_of(text)
-        if used and self._size(text, 0) > MAX_EXPANSION:
+        text, word = statement.text, statement.word
+        if (text, scope) in self._called:
+            return
+        self._called.add((text, scope))
+        if not (used := self.macros_of(text)) and word not in macros.MODES:
+            return
+        if self._size(text, 0) > MAX_EXPANSION:
             raise InputError(
                 f"{source.place(index)}: this expands to more than the limit of "
                 f"{MAX_EXPANSION:,} statements"
             )
-        for call in _calls(text, used):
-            for name in names_in(" ".join(chain(*_DEFINED_IN_ARGUMENT.findall(call)))):
-                self._assign(name, Definition(scope, "", is_variable=True))
-        if not (defined := {pair for one in used for pair in one.defines}):
+        if not (defined := macros.defined_by(statement).union(*(one.defines for one in used))):
             return
-        body = " ".join(sorted(self._defined_in(self.expanded(text)).difference(self._macros)))
-        varies = any(one.is_variable or _inner(scope, one.scope) != scope for one in used)
-        pastes = frozenset[str]().union(*(one.pastes for one in used))
-        arguments = set(self._arguments(text, used))
+        # All that the call reaches decides whether, and as what, it defines a name.
+        body = " ".join(sorted(self._defined_in(self.expanded(text)) - {_REPEAT}))
+        value = Definition(scope, body, is_variable=any(one.is_variable for one in used))
+        repeats = [*self._macros.get(_REPEAT, ())]  # no name leads to their bodies later
         for name, is_macro in sorted(defined):
-            if is_macro and ANY not in name:
-                # Its body has been read already, but which body counts depends on this call.
-                self.define(name, Definition(scope, body, is_variable=varies))
-                continue
-            for each in sorted(arguments) if name == ANY else [name]:
-                self._assign(
-                    each, Definition(scope, body, is_macro, not is_macro, varies, pastes=pastes)
-                )
+            is_hidden = name == ANY or self._is_preprocessed(name)
+            names = self._within_reach(text, is_macro) if is_hidden else [name]
+            for each in names:
+                # The body of a macro with a literal name has been read already.
+                if is_macro and (is_hidden or ANY in name):
+                    for one in (value, *repeats):
+                        self.define(each, replace(one, is_macro=True, is_plain=False))
+                else:
+                    self.define(each, value)
 
-    def _arguments(self, text: str, used: list[Definition]) -> Iterator[str]:
-        """The names passed, here or in a nested call, to a macro that defines its argument."""
-        for call in _calls(text, used):
-            if any(name == ANY for one in self.macros_of(call) for name, _ in one.defines):
-                yield from names_in(call) - names_in(call.split(None, 1)[0].partition("(")[0])
-        for one in used:
-            lists = _OWN_ARGUMENTS.findall(one.body) + _INDIRECT_CALL.findall(one.hollow)
-            yield from names_in(" ".join(lists)) - self._macros.keys()
+    def _is_preprocessed(self, name: str) -> bool:
+        """Whether the preprocessor may make another name of this one."""
+        return not self._c_macros.isdisjoint(macros.PIECE.findall(name.lower()))
+
+    def _within_reach(self, text: str, is_macro: bool) -> list[str]:
+        """Every name that the expansion of `text` could give to a macro, or else to a value."""
+        used = self.macros_of(text)
+        if is_macro:
+            names = names_in(self.expanded(text))
+        else:
+            names = macros.operand_names(text).union(*(one.operands for one in used))
+        # No assembler lets a definition hide a register or a number.
+        free = (
+            name
+            for name in names
+            if name.lower() in self._c_macros
+            or (self.isa.register(name) is None and not name[0].isdigit())
+        )
+        return sorted({*free}.union(*(one.pastes for one in used)) - {_REPEAT})
 
     def _size(self, text: str, depth: int) -> int:
         """An estimate from below of the statements in the expansion of `text`."""
@@ -335,19 +350,23 @@ class Definitions:
         for path in paths:
             if path not in parents and (path, scope) not in self._seen:
                 self._seen.add((path, scope))
-                inner = lex(read_text(path), str(path), self.comments, is_c)
+                inner = lex(read_text(path), str(path), self.isa.syntax.comments, is_c)
                 if inner.text not in listed:  # a copy adds nothing
                     listed.add(inner.text)
                     self.included += inner.statements
                 self.read(inner, scope, (*parents, path))
 
 
-def read_definitions(source: Source, comments: Comments, assembler: Assembler) -> Definitions:
-    definitions = Definitions(comments, assembler)
+def read_definitions(
+    source: Source, isa: Target, assembler: Assembler, has_bare_parameters: bool = False
+) -> Definitions:
+    definitions = Definitions(isa, assembler, has_bare_parameters)
     for option in assembler.define:
         name, _, value = option.partition("=")
-        definitions.define(name, Definition((), value, is_macro=True, is_variable=True))
+        definitions.define_for_preprocessor(name, value)
     definitions.read(source)
+    if definitions.has_bare_parameters and not has_bare_parameters:  # for earlier macros too
+        return read_definitions(source, isa, assembler, True)
     return definitions
 
 

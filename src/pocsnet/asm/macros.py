@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from pocsnet.asm.directives import SYMBOL_ASSIGNMENTS
@@ -12,12 +12,21 @@ from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Statement, lex
 WORD = re.compile(f"{NAME}+")
 PIECE = re.compile(r"[\w$]+")  # `alias.4s` uses the name `alias`
 ANY = "*"  # in a name, the part that an argument supplies
+EVERY_NAME = ANY * 2
 
 _SYMBOL_WORDS = SYMBOL_ASSIGNMENTS | {"#undef"}
 ASSIGNMENTS = _SYMBOL_WORDS | {".unreq", ".purgem"}
 _PLAIN_DIRECTIVES = re.compile(
     r"\.(inst|insn|if\w*|else\w*|endif|rept?|irpc?|endr|endm\w*|exitm|err\w*)"
 )
+# Whatever has one of these words may define a name, even if the dot comes from elsewhere.
+_DEFINER = re.compile(
+    r"(?<![\w$])(?:(macro|purgem)|(?:un)?req|set|equ|equiv|eqv|weakref|lsym|p(?:ush|op)_macro)"
+    r"(?![\w$])|(?<![=!<>,])(?<!, )=(?!=)|(?<![=!<>])=\s*(?:,|$)",  # `, =x` is a literal
+    re.I,
+)
+_KEYWORD = re.compile(r"(?<![\w.$\0])([\w.$\0]+)\s*=(?!=)")  # an argument, or an assignment in one
+MODES = frozenset(".altmacro .noaltmacro .intel_syntax .att_syntax".split())
 _TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
 HOLE = "\0"  # stands for an argument while a body is examined
 _PASTED = re.compile(r"(?:\.L)?[\w$\0]*\0[\w$\0]*")
@@ -34,7 +43,8 @@ class Definition:
     is_variable: bool = False
     hollow: str = ""  # the body, with a HOLE for each argument
     pastes: frozenset[str] = frozenset()  # the names that it builds from its arguments
-    defines: frozenset[tuple[str, bool]] = frozenset()  # when used: (name, whether as a macro)
+    defines: frozenset[tuple[str, bool]] = frozenset()  # when used, as `defined_by` gives them
+    operands: frozenset[str] = frozenset()  # its names, apart from those that are only mnemonics
     calls: tuple[tuple[int, str], ...] = ()  # (repeats, text) of each statement
 
 
@@ -50,6 +60,32 @@ def assigned_name(statement: Statement) -> str:
     rest = text if word == "=" else text.lstrip("# \t").split(None, 1)[-1]
     name = re.split(r"[\s,=]", rest, maxsplit=1)[0]
     return name if word in _SYMBOL_WORDS and ".req" not in text.lower() else name.lower()
+
+
+def defined_by(statement: Statement, parameters: Collection[str] = ()) -> set[tuple[str, bool]]:
+    """Each name that a statement may define, and whether as a macro.
+
+    Only a definition in its usual form shows its name. Any other trace of one gives ANY.
+    """
+    text, word, found = statement.text, statement.word, set[tuple[str, bool]]()
+    if word in MODES:  # it changes how all later statements are read
+        return {(EVERY_NAME, False)}
+    if word in ASSIGNMENTS or word == ".macro":
+        name = _hollowed(assigned_name(statement), parameters).replace(HOLE, ANY)
+        found.add((name, word == ".macro"))
+        text = _DEFINER.sub("", text, count=1)
+    text = _hollowed(text, parameters)
+    found |= {(name.replace(HOLE, ANY), False) for name in _KEYWORD.findall(text)}
+    return found | _traces(_KEYWORD.sub(" ", text))
+
+
+def _traces(text: str) -> set[tuple[str, bool]]:
+    return {(ANY, bool(definer[1])) for definer in _DEFINER.finditer(text)}
+
+
+def operand_names(text: str) -> set[str]:
+    """The names in a statement, without the first if that can only be its mnemonic."""
+    return names_in(text if _DEFINER.search(text) else WORD.sub("", text, count=1))
 
 
 def template_end(statements: Sequence[Statement], start: int) -> int:
@@ -68,7 +104,8 @@ def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
         return None
     # A "#" is an immediate or an operator here, never a comment.
     body = lex(match[3].strip().lstrip("#"), "", Comments(False, False)).statements
-    return match[1], macro(body, scope, PIECE.findall(match[2] or ""))
+    found = macro(body, scope, PIECE.findall(match[2] or ""))
+    return match[1], replace(found, operands=frozenset(names_in(found.body)))  # it may be one
 
 
 def macro(
@@ -81,6 +118,7 @@ def macro(
     text = "\n".join([defaults, *(one.text for one in body)])
     hollow = _hollowed(text, parameters)
     pasted = _PASTED.findall(f"{hollow} {hollow.replace('&', '')}")  # & joins, after .altmacro
+    pasted += ["?"] * any(one.word == ".irpc" for one in body)
     return Definition(
         scope,
         text,
@@ -89,11 +127,10 @@ def macro(
         is_variable=any(_is_configurable(one) for one in body),
         hollow=hollow,
         pastes=frozenset(name.replace(HOLE, ANY) for name in pasted) - {ANY},
-        defines=frozenset(
-            (_hollowed(assigned_name(one), parameters).replace(HOLE, ANY), one.word == ".macro")
-            for one in body
-            if one.word in ASSIGNMENTS or one.word == ".macro"
+        defines=frozenset(_traces(_KEYWORD.sub(" ", defaults))).union(
+            *(defined_by(one, parameters) for one in body)
         ),
+        operands=frozenset(names_in(defaults)).union(*(operand_names(one.text) for one in body)),
         calls=tuple(_repeated(body)),
     )
 

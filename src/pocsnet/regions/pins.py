@@ -63,7 +63,7 @@ def find_pins(
         *_fenced(source, _FENCES, ()),
         *_other_modes(references),
     )
-    frozen = [*references.frozen, *unseen_uses(references, opaque), *_undecodable(source, isa)]
+    frozen = [*references.frozen, *unseen_uses(references, opaque), *_undecodable(references)]
     found = [*((indices, Pin(reason)) for indices, reason in local), *_frozen(references, frozen)]
     pins: dict[int, Pin] = {}
     for indices, pin in sorted(found, key=lambda pair: pair[1].rank):
@@ -95,11 +95,19 @@ def _frozen(references: References, frozen: Iterable[Frozen]) -> Iterator[tuple[
             yield range(*starts[function - 1 : function + 1]), Pin(reason, source.place(statement))
 
 
-def _undecodable(source: Source, isa: Target) -> Iterator[Frozen]:
-    is_undecodable = re.compile(isa.syntax.undecodable).match
-    for index, statement in source.select(Kind.DIRECTIVE):
+def _undecodable(references: References) -> Iterator[Frozen]:
+    is_undecodable = re.compile(references.code.isa.syntax.undecodable).match
+    for index, statement in references.source.select(Kind.DIRECTIVE):
         if is_undecodable(statement.text):
             yield Frozen(EVERYWHERE, Reason.UNDECODABLE, index)
+    if any(map(is_undecodable, _indirect(references))):
+        yield Frozen(EVERYWHERE, Reason.UNDECODABLE, 0)
+
+
+def _indirect(references: References) -> Iterator[str]:
+    """The statements of includes, macros and repeats, which may take effect anywhere."""
+    repeated = (one.text for _, one in references.source.select(Kind.TEMPLATE))
+    return map(str.strip, chain(references.definitions.indirect(), repeated))
 
 
 def _place_dependent(references: References) -> Iterator[int]:
@@ -278,8 +286,7 @@ def _other_modes(references: References) -> Pins:
     """Only a directive that every build assembles returns to 64-bit code."""
     source, definitions = references.source, references.definitions
     if modes := references.code.isa.syntax.other_modes:
-        texts = chain(definitions.indirect(), (one.text for _, one in source.select(Kind.TEMPLATE)))
-        if any(text.strip().lower() in modes for text in texts):
+        if any(text.lower() in modes for text in _indirect(references)):
             yield range(len(source.statements)), Reason.NOT_64_BIT
         yield from _fenced(source, modes, {*definitions.conditional(source)})
 

@@ -108,7 +108,7 @@ def _read(
     text: str, name: str, isa: Target, assembler: Assembler, preprocessed: bool, phrases: Phrasebook
 ) -> Program:
     source = lex(text, name, isa.syntax.comments, preprocessed, phrases)
-    definitions = read_definitions(source, isa.syntax.comments, assembler)
+    definitions = read_definitions(source, isa, assembler)
     opaque = definitions.opaque(source)
     probed = probe(source, isa, assembler, definitions, opaque)
     labels = read_labels(source, isa, probed, definitions)
