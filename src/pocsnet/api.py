@@ -35,6 +35,8 @@ def schedule_assembly(
     assembler: str = "",
     include: Sequence[str | os.PathLike[str]] = (),
     define: Sequence[str] = (),
+    cpp: bool = False,
+    expand: bool = False,
 ) -> AnyStr:
     """Return the assembly `text`, rescheduled for `cpu` and checked equivalent.
 
@@ -58,7 +60,8 @@ def schedule_assembly(
         functions=tuple(functions),
     )
     target = load_cpu(os.fspath(cpu))
-    tool = Assembler(tuple(shlex.split(assembler)), tuple(map(Path, include)), tuple(define))
+    folders = tuple(map(Path, include))
+    tool = Assembler(tuple(shlex.split(assembler)), folders, tuple(define), cpp, expand)
     source = decode(text) if isinstance(text, bytes) else text
     program = read_program(source, name, get_isa(target.isa), tool)
     options.require_functions({block.function for block in program.blocks}, name)

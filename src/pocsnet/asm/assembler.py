@@ -34,6 +34,7 @@ _RESPELLINGS = [
 _FOREIGN = re.compile(r'("(?:[^"\\\n]|\\.)*")|[^\x00-\xa0]')
 _PREPROCESS = ("-E", "-w", "-nostdinc", "-x", "assembler-with-cpp", "-idirafter")
 _PROBE = "pocsnet-probe"
+PROBE = f"{_PROBE}.sx"
 _ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
 
 
@@ -44,6 +45,8 @@ class Assembler:
     command: tuple[str, ...] = ()  # gets `-o OBJECT SOURCE` added; empty for the bundled one
     include: tuple[Path, ...] = ()
     define: tuple[str, ...] = ()  # NAME or NAME=VALUE
+    cpp: bool = False  # preprocess a file whatever its suffix
+    expand: bool = False  # work on the file's expansion
 
 
 class AssemblyError(InputError):
@@ -64,35 +67,52 @@ def symbol_definitions(define: Sequence[str]) -> list[str]:
     return [definition if "=" in definition else f"{definition}=1" for definition in define]
 
 
+def preprocessed(text: str, isa: Target, assembler: Assembler, *options: str) -> str:
+    """The output of the C preprocessor. Its line markers call the main file `PROBE`."""
+    command = [_zig(), "clang", f"--target={isa.name}-linux-gnu", *options, *_PREPROCESS]
+    command += [str(bundled_headers()), *_folders(assembler)]
+    command += [f"-D{definition}" for definition in assembler.define]
+    with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
+        source, output = Path(scratch, PROBE), Path(scratch, "output")
+        source.write_bytes(encode(f'#line 1 "{PROBE}"\n{text}'))
+        _run([*command, "-o", str(output), str(source)], _seconds(text))
+        return decode(output.read_bytes())
+
+
 def assemble(text: str, isa: Target, assembler: Assembler, preprocess: bool) -> elf.Object:
-    """`text` has one statement on each line."""
-    zig = str(files("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig"))
-    triple = f"{isa.name}-linux-gnu"
-    include = [word for folder in assembler.include for word in ("-I", str(folder))]
-    seconds = MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
+    """An error gives the indices of the lines that are to blame."""
+    triple, seconds = f"{isa.name}-linux-gnu", _seconds(text)
     command = list(assembler.command)
     if not command:
         features = [f"+{name}" for name in isa.syntax.features.split()]
-        command = [zig, "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
+        command = [_zig(), "-cc1as", "-triple", triple, "-filetype", "obj", "-massembler-no-warn"]
         command += ["-msave-temp-labels", "-mllvm", f"-asm-macro-max-nesting-depth={MAX_NESTING}"]
         command += [word for feature in features for word in ("-target-feature", feature)]
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, f"{_PROBE}.s"), Path(scratch, f"{_PROBE}.o")
         if preprocess:
-            (raw := source.with_suffix(".sx")).write_bytes(encode(text))
-            cpp = [zig, "clang", f"--target={triple}", *_PREPROCESS, str(bundled_headers())]
-            defines = [f"-D{definition}" for definition in assembler.define]
-            _run([*cpp, *include, *defines, "-o", str(source), str(raw)], seconds)
-            text = decode(source.read_bytes())
+            text = preprocessed(text, isa, assembler)
         else:
             for definition in symbol_definitions(assembler.define):
                 command += ["--defsym", definition]
         source.write_bytes(encode(text if assembler.command else _respelled(text, isa)))
-        _run([*command, *include, "-o", str(output), str(source)], seconds)
+        _run([*command, *_folders(assembler), "-o", str(output), str(source)], seconds)
         data = output.read_bytes() if output.exists() else b""
     if not data.startswith(elf.MAGIC) or (result := elf.read_object(data)).machine != isa.name:
         raise AssemblyError(f"{command[0]} did not write a 64-bit ELF object for {isa.name}")
     return result
+
+
+def _zig() -> str:
+    return str(files("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig"))
+
+
+def _folders(assembler: Assembler) -> list[str]:
+    return [word for folder in assembler.include for word in ("-I", str(folder))]
+
+
+def _seconds(text: str) -> int:
+    return MAX_SECONDS + MAX_SECONDS_PER_MEGABYTE * (len(text) >> 20)
 
 
 def _respelled(text: str, isa: Target) -> str:

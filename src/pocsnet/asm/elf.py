@@ -17,8 +17,8 @@ from pocsnet.asm.isa import ELF_MACHINES
 from pocsnet.asm.source import decode, encode
 
 MAGIC = b"\x7fELF\x02\x01"
-SYMBOL_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 4, 8, 18
-OBJECT_SYMBOL, FUNCTION_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 6, 10
+SYMBOL_TABLE, STRING_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 3, 4, 8, 18
+OBJECT_SYMBOL, FUNCTION_SYMBOL, FILE_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 4, 6, 10
 WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 0x400
 GENERATED = (b".eh_frame", b".debug_", b".sframe")  # sections that only describe the code
 _ESCAPE = 0xFFFF
@@ -28,9 +28,8 @@ _ZERO = 1 << _OFFSET_BITS - 1  # a negative offset stays in its section
 _HEADER = struct.Struct("<18xH20xQ12xHH")  # machine; place and number of sections; their names
 _SECTION = np.dtype(
     {
-        "names": ["name", "type", "flags", "address", "offset", "size", "link", "info"],
-        "formats": ["<u4", "<u4", "<u8", "<u8", "<i8", "<i8", "<u4", "<u4"],
-        "itemsize": 64,
+        "names": "name type flags address offset size link info alignment entry".split(),
+        "formats": ["<u4", "<u4", "<u8", "<u8", "<i8", "<i8", "<u4", "<u4", "<u8", "<u8"],
     }
 )
 _SYMBOL = np.dtype(
@@ -70,12 +69,12 @@ class Object:
         return frozenset(self.addresses_by_name(chosen))
 
     def addresses_by_name(self, chosen: np.ndarray) -> dict[str, int]:
-        names = self._names_of(self.symbols[chosen])
+        names = self.names_of(self.symbols[chosen])
         return dict(zip(names, self.symbol_addresses[chosen].tolist(), strict=True))
 
     def linked_addresses(self) -> dict[str, int]:
         """Where the linker has put each symbol of an executable."""
-        return dict(zip(self._names_of(self.symbols), self.symbols["value"].tolist(), strict=True))
+        return dict(zip(self.names_of(self.symbols), self.symbols["value"].tolist(), strict=True))
 
     def with_names(self, names: Mapping[str, str]) -> bytes:
         """The file with these symbols renamed, in a longer string table at its end."""
@@ -86,14 +85,14 @@ class Object:
             symbols, header = _table(data, table, _SYMBOL), sections[table["link"]]
             strings += data[header["offset"] : header["offset"] + header["size"]]
             offsets = symbols["name"]
-            for number, name in enumerate(self._names_of(self.symbols)):
+            for number, name in enumerate(self.names_of(self.symbols)):
                 if name in names:
                     offsets[number] = len(strings)
                     strings += encode(names[name]) + b"\0"
             header["offset"], header["size"] = len(data), len(strings)
         return bytes(data + strings)
 
-    def _names_of(self, symbols: np.ndarray) -> Iterator[str]:
+    def names_of(self, symbols: np.ndarray) -> Iterator[str]:
         starts = (self.symbol_names + symbols["name"].astype(np.int64)).tolist()
         return (decode(self.data[at : self.data.index(0, at)]) for at in starts)
 
@@ -104,15 +103,19 @@ class Object:
         offsets = np.where(self.symbol_sections > 0, self.symbols["value"], 0)
         return (homes << _OFFSET_BITS) + _ZERO + offsets.clip(-_ZERO, _ZERO - 1)
 
+    def relocation_tables(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each with the number of the section that it applies to."""
+        for section in self.sections[self.sections["type"] == RELOCATIONS]:
+            yield int(section["info"]), _table(self.data, section, _RELOCATION)
+
     @cached_property
     def relocations(self) -> np.ndarray:
         """By address. The target is the address of the symbol, plus the addend."""
         parts = [np.zeros(0, _RESOLVED)]
-        for section in self.sections[self.sections["type"] == RELOCATIONS]:
-            table = _table(self.data, section, _RELOCATION)
+        for section, table in self.relocation_tables():
             table = table[table["symbol"] != 0]  # marks for linker relaxation name no address
             part = np.zeros(len(table), _RESOLVED)
-            part["address"] = (int(section["info"]) << _OFFSET_BITS) + _ZERO + table["offset"]
+            part["address"] = (section << _OFFSET_BITS) + _ZERO + table["offset"]
             part["type"], part["symbol"] = table["type"], table["symbol"]
             part["target"] = self.symbol_addresses[table["symbol"]] + table["addend"].clip(
                 -_ZERO // 2, _ZERO // 2

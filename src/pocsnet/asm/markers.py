@@ -2,15 +2,25 @@
 
 import re
 
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.source import Kind, Source, decode, encode
 
-_MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*").*\n', re.M)
+MARKER = r'^# (\d+) ("(?:[^"\\\n]|\\.)*")[^\n]*\n'
+_MARKER = re.compile(MARKER, re.M)
+
+
+def quoted(name: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", name).replace("\n", r"\n") + '"'
+
+
+def unquoted(name: str) -> str:
+    """Clang writes the bytes that are not ASCII in octal."""
+    return decode(encode(name[1:-1]).decode("unicode_escape").encode("latin-1"))
 
 
 def with_line_markers(source: Source) -> str:
     """The text with a marker before each instruction. Being a comment, it moves along with it."""
     text = source.text
-    name = '"' + re.sub(r'["\\]', r"\\\g<0>", source.name).replace("\n", r"\n") + '"'
+    name = quoted(source.name)
     pieces, done, line = [f"# 1 {name}\n"], 0, 1
     for statement, start in zip(source.statements, source.starts, strict=True):
         if statement.kind in (Kind.INSTRUCTION, Kind.DIRECTIVE):

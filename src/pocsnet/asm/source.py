@@ -122,10 +122,10 @@ _LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
 _MOST_LINES = 100_000  # remembered for one section, which bounds the memory in use
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
-_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
-_INNER_COMMENT = re.compile(rf"({_STRING}|{_CHARACTER})|{_BLOCK_COMMENT}|//[^\n]*", re.S)
+STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
+BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
+_INNER_COMMENT = re.compile(rf"({STRING}|{CHARACTER})|{BLOCK_COMMENT}|//[^\n]*", re.S)
 _ASSIGNMENT = re.compile(r"[^\s=]+?\s*(?:=|\s\.req\s)", re.I)
 _DEBUG_RUN = re.compile(
     r"(?:[ \t]*+(?:\.(?:[248]?byte|long|quad|value|[hx]?word|half|short|[su]leb128)[ \t][^\n;/]*+"
@@ -210,8 +210,8 @@ def _pattern(comments: Comments, preprocessed: bool) -> re.Pattern[str]:
     directive = rf"[ \t]*+(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
     cpp = rf"#(?:{directive or _CPP_WORDS})\b"
     # The preprocessor takes no other comment for one, so a block comment can start inside them.
-    quoted = rf"{_STRING}|'(?:[^'\\\n]++|\\.)*+'?"
-    line = rf"(?:[^\n\\/\"']++|{quoted}|{_BLOCK_COMMENT}|//{rest}|\\[ \t]*\r?\n|[\\/])*+"
+    quoted = rf"{STRING}|'(?:[^'\\\n]++|\\.)*+'?"
+    line = rf"(?:[^\n\\/\"']++|{quoted}|{BLOCK_COMMENT}|//{rest}|\\[ \t]*\r?\n|[\\/])*+"
     line = line if preprocessed else rest
     openers = rf"//{rest}|(?!{cpp})#{line}" + (rf"|/(?!\*){line}" if comments.leading_slash else "")
     hash_is_operand = not comments.hash_anywhere
@@ -219,10 +219,10 @@ def _pattern(comments: Comments, preprocessed: bool) -> re.Pattern[str]:
     plain = r"""[^\n;"'/\\""" + ("]" if hash_is_operand else "#]")
     joined = r"\\[ \t]*\r?\n|" if preprocessed else ""
     return re.compile(
-        rf"(?:[ \t\r\n\f\v;\ufeff]++|{_BLOCK_COMMENT}|{openers})*+"
+        rf"(?:[ \t\r\n\f\v;\ufeff]++|{BLOCK_COMMENT}|{openers})*+"
         rf"(?:({cpp}{line})"
         rf'|({NAME}++(?:\({NAME}++\))?|"[^"\n]*+")[ \t]*+:'
-        rf"|((?:{plain}++|{_STRING}|{_CHARACTER}|{_BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
+        rf"|((?:{plain}++|{STRING}|{CHARACTER}|{BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
         rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing})?(?:\n|\Z)|;)?",
         re.S,
     )
@@ -327,7 +327,7 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
 
 
 def _unclosed(body: str) -> int:
-    body = re.sub(f"{_STRING}|{_CHARACTER}", "", body)
+    body = re.sub(f"{STRING}|{CHARACTER}", "", body)
     return body.count("(") - body.count(")")
 
 

@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from enum import StrEnum
-from functools import partial, reduce
+from functools import partial, reduce, wraps
 from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,7 +83,16 @@ preprocessing = _together(
         "-D", "define", multiple=True, metavar="NAME[=VALUE]", help="Define a macro or symbol."
     ),
 )
-reading = _together(assembler, preprocessing)
+_reading = _together(
+    assembler,
+    preprocessing,
+    click.option("--cpp", is_flag=True, help="Run the C preprocessor, whatever the file's suffix."),
+    click.option(
+        "--expand",
+        is_flag=True,
+        help="Expand macros, repeats, includes and the preprocessor, and work across them.",
+    ),
+)
 benchmark = _together(
     click.option(
         "--bench",
@@ -131,16 +141,35 @@ scheduling = _together(
 )
 
 
-def assembler_from(
-    command: str, include: Iterable[Path], define: Iterable[str] = ()
-) -> "Assembler":
+def reading(command: Command) -> Command:
+    """The options on how to read a file, which reach the command as one `assembler`."""
+
+    @wraps(command)
+    def gathered(
+        assembler: str,
+        include: tuple[Path, ...],
+        define: tuple[str, ...],
+        cpp: bool,
+        expand: bool,
+        **others: Any,
+    ) -> None:
+        tool = assembler_from(assembler)
+        command(
+            assembler=replace(tool, include=include, define=define, cpp=cpp, expand=expand),
+            **others,
+        )
+
+    return _reading(gathered)
+
+
+def assembler_from(command: str) -> "Assembler":
     from pocsnet.asm.assembler import Assembler
 
     try:
         words = shlex.split(command)
     except ValueError as error:
         raise InputError(f"--assembler {command}: {error}") from None
-    return Assembler(tuple(words), tuple(include), tuple(define))
+    return Assembler(tuple(words))
 
 
 def read_input(path: Path) -> tuple[str, str]:
@@ -150,6 +179,17 @@ def read_input(path: Path) -> tuple[str, str]:
     if str(path) == "-":
         return read_text(0), "<stdin>"
     return read_text(path), str(path)
+
+
+def keep_sources(assembler: "Assembler", inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """An expansion has lost its macros, so it never takes the place of a file that has them."""
+    sources = {realpath(path) for path in inputs if str(path) != "-"}
+    for output in outputs if assembler.expand else ():
+        if realpath(output) in sources:
+            raise InputError(
+                f"--expand would replace {output} with a generated file, and lose its macros; "
+                "give -o another name"
+            )
 
 
 def check_report(report: Path | None, others: Iterable[Path | None]) -> None:

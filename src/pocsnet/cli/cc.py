@@ -57,7 +57,7 @@ def cc(
                 target = _with_errata(load_cpu(cpu), plan)
                 flags = [word for job in plan.jobs for word in job.words]
                 options = _within_convention(options, flags, target)
-                tool = shared.assembler_from(assembler, ())
+                tool = shared.assembler_from(assembler)
                 wrapper = Wrapper(target, options, tool, jobs, report, scratch, environment)
                 sys.stderr.buffer.write(
                     os.fsencode(plan.listing if "-v" in flags else plan.remarks)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +10,9 @@ from pocsnet.cli import arguments as shared
 from pocsnet.cli.progress import tell
 from pocsnet.deps.graph import Memory
 from pocsnet.options import refuse_idle_reserve
+
+if TYPE_CHECKING:
+    from pocsnet.asm.assembler import Assembler
 
 MOST_SHOWN = 10
 
@@ -26,11 +30,10 @@ def check(
     memory: Memory,
     rename: bool,
     reserve: tuple[str, ...],
-    assembler: str,
-    include: tuple[Path, ...],
-    define: tuple[str, ...],
+    assembler: "Assembler",
 ) -> None:
     """Prove that two files do the same; exit with 1 if that fails."""
+    from pocsnet.asm.expansion import is_generated
     from pocsnet.asm.isa import get_isa
     from pocsnet.check.equivalence import differences
     from pocsnet.cpu import load_cpu
@@ -38,9 +41,12 @@ def check(
 
     refuse_idle_reserve(rename, reserve)
     target = load_cpu(cpu)
-    tool = shared.assembler_from(assembler, include, define)
-    old = read_program(*shared.read_input(before), get_isa(target.isa), tool)
-    new = old.reread(*shared.read_input(after))
+    old = read_program(*shared.read_input(before), get_isa(target.isa), assembler)
+    text, name = shared.read_input(after)
+    if assembler.expand and not is_generated(text):
+        new = read_program(text, name, old.isa, assembler)
+    else:
+        new = old.reread(text, name)
     found = differences(old, new, target.constraints(memory), rename, reserve)
     for difference in found[:MOST_SHOWN]:
         tell(f"not proved equivalent: {difference.message}")

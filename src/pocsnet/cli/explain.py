@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
 from pocsnet.options import Options
+
+if TYPE_CHECKING:
+    from pocsnet.asm.assembler import Assembler
 
 
 @click.command(short_help="Show what holds a block back.")
@@ -25,9 +28,7 @@ def explain(
     source: Path,
     cpu: str,
     line: int | None,
-    assembler: str,
-    include: tuple[Path, ...],
-    define: tuple[str, ...],
+    assembler: "Assembler",
     **chosen: Any,
 ) -> None:
     """Show a block's timelines before and after, its stalls, and what other options would save.
@@ -42,8 +43,8 @@ def explain(
     options = Options(**chosen)
     if line and options.functions:
         raise InputError("give --line or --function, not both")
-    target, tool = load_cpu(cpu), shared.assembler_from(assembler, include, define)
-    program = read_program(*shared.read_input(source), get_isa(target.isa), tool)
+    target = load_cpu(cpu)
+    program = read_program(*shared.read_input(source), get_isa(target.isa), assembler)
     options.require_functions({block.function for block in program.blocks}, program.source.name)
 
     from pocsnet.report import explanation

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from os.path import realpath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
+
+if TYPE_CHECKING:
+    from pocsnet.asm.assembler import Assembler
 
 SUFFIXES = (".s", ".S", ".sx")
 # Where the result of each input goes, None being standard output; and which of those are inputs.
@@ -32,9 +35,7 @@ def schedule(
     output: Path | None,
     in_place: bool,
     diff: bool,
-    assembler: str,
-    include: tuple[Path, ...],
-    define: tuple[str, ...],
+    assembler: "Assembler",
     report: Path | None,
     jobs: int,
     **chosen: Any,
@@ -46,12 +47,12 @@ def schedule(
     refuse_idle_reserve(options.rename, options.reserve)
     target = load_cpu(cpu)
     destinations, kept = _destinations(source, output, in_place, diff)
+    shared.keep_sources(assembler, destinations, filter(None, destinations.values()))
     shared.check_report(report, [*destinations, *destinations.values()])
 
     from pocsnet.cli.run import Run
 
-    tool = shared.assembler_from(assembler, include, define)
-    Run(target, options, tool, diff, report).execute(destinations, kept, jobs, source)
+    Run(target, options, assembler, diff, report).execute(destinations, kept, jobs, source)
 
 
 def _destinations(source: Path, output: Path | None, in_place: bool, diff: bool) -> Destinations:

@@ -18,6 +18,7 @@ from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
 
 if TYPE_CHECKING:
+    from pocsnet.asm.assembler import Assembler
     from pocsnet.tune.tuner import Tuned
 
 MOST_SHOWN = 5  # functions
@@ -40,9 +41,7 @@ def tune(
     run: str,
     output: Path,
     seconds: float,
-    assembler: str,
-    include: tuple[Path, ...],
-    define: tuple[str, ...],
+    assembler: "Assembler",
     **chosen: Any,
 ) -> None:
     """Reorder the hot blocks of INPUT so that a benchmark runs faster, and confirm the saving.
@@ -55,6 +54,7 @@ def tune(
         raise InputError(f"--seconds must be a positive number, not {seconds:g}")
     if realpath(output) == realpath(bench):
         raise InputError(f"-o {output} would overwrite the benchmark")
+    shared.keep_sources(assembler, [source], [output])
     text, name = shared.read_input(source)
 
     from pocsnet.asm.source import encode
@@ -68,10 +68,10 @@ def tune(
         refuse_unwritable(output)
     announce_compilation()
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as folder, _Display() as display:
-        linker = Linker(Benchmark(bench, cc, run, include, define), Path(folder))
+        benchmark = Benchmark(bench, cc, run, assembler.include, assembler.define, assembler.cpp)
+        linker = Linker(benchmark, Path(folder))
         before = linker.assemble(text, name)
-        tool = shared.assembler_from(assembler, include, define)
-        tuner = Tuner(read_program(text, name, linker.isa, tool), linker, options)
+        tuner = Tuner(read_program(text, name, linker.isa, assembler), linker, options)
         tuned = tuner.tune(before, seconds, display)
     if is_piped:
         sys.stdout.buffer.write(encode(tuned.text))

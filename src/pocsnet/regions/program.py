@@ -81,11 +81,19 @@ class Program:
 
 
 def read_program(text: str, name: str, isa: Target, assembler: Assembler | None = None) -> Program:
-    """Read assembly `text`. `name` is its path: it locates includes, and .S means preprocess."""
+    """Read assembly `text`. `name` is its path: it locates includes, and .S means preprocess.
+
+    If the assembler's settings ask for it, the program is that of the text's expansion.
+    """
     assembler = assembler or Assembler()
     assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
-    preprocessed = name.endswith(PREPROCESSED_SUFFIXES)
+    preprocessed = assembler.cpp or name.endswith(PREPROCESSED_SUFFIXES)
     try:
+        if assembler.expand:
+            from pocsnet.asm.expansion import expand
+
+            text = expand(text, name, isa, assembler, preprocessed).text
+            assembler, preprocessed = Assembler(assembler.command, assembler.include), False
         return _read(text, name, isa, assembler, preprocessed, Phrasebook(Phrases))
     except AssemblyError as error:
         if assembler.command or not error.statements:

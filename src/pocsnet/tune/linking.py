@@ -43,6 +43,7 @@ class Benchmark:
     run: str = ""  # a shell command, in which {} stands for the executable
     include: tuple[Path, ...] = ()
     define: tuple[str, ...] = ()
+    cpp: bool = False  # preprocess the assembly whatever its suffix
 
     def __post_init__(self) -> None:
         if self.run and "{}" not in self.run:
@@ -79,7 +80,8 @@ class Linker:
 
     def assemble(self, text: str, name: str) -> elf.Object:
         """`name` is the path of the user's file, of which `text` is a version."""
-        source = self.folder / ("code.S" if name.endswith(PREPROCESSED_SUFFIXES) else "code.s")
+        preprocess = self.benchmark.cpp or name.endswith(PREPROCESSED_SUFFIXES)
+        source = self.folder / ("code.S" if preprocess else "code.s")
         source.write_bytes(encode(_CLANG_ONLY.sub("", text.removeprefix("\ufeff"))))
         failure = f"{name} does not assemble for {self.isa.name} with {self._command[0]}"
         options = [f"-I{Path(name).parent}"]

@@ -1,0 +1,95 @@
+"""Constants and register aliases: what they stand for at each point, and writing that instead."""
+
+import re
+from collections.abc import Mapping
+
+from pocsnet.asm.directives import DECLARATIONS, SECTION_WORDS
+from pocsnet.asm.expansion.expressions import evaluate
+from pocsnet.asm.isa.aliases import with_registers
+from pocsnet.asm.isa.target import Target
+from pocsnet.asm.source import CHARACTER, NAME, STRING
+
+# Group 1 is the sign of an immediate. `:lo12:`, `%lo(` and `@plt` are not symbols.
+_SYMBOL = re.compile(rf"{STRING}|{CHARACTER}|:\w+:|%\w+\(|@\w+|(?<!{NAME})(\$?)((?!\d){NAME}+)")
+_LITERAL = r"(?:0[xX][\da-fA-F]++|\d++)\b"
+_ARITHMETIC = re.compile(
+    rf"(?:^|(?<=[,#$\[]))(\s*+)(?!-?{_LITERAL}\s*(?:$|[,\](]))"
+    rf"((?:{_LITERAL}|[-+*/%<>&|^~!()\s])+)(?=$|[,\]]|\(\s*[%A-Za-z,])"
+)
+_NAMES_ONLY = DECLARATIONS | SECTION_WORDS | {".local", ".internal", ".file", ".option", ".arch"}
+
+
+class Symbols:
+    """An assignment would end a block. So a constant is replaced wherever it is used, and is
+    assigned only once, ahead of the code, to keep it in the symbol table.
+    """
+
+    def __init__(self, isa: Target, given: Mapping[str, int]) -> None:
+        self.isa = isa
+        self.values = dict(given)
+        self.defined = set(given)
+        self.hoisted: dict[str, int] = {}
+        self._aliases: dict[str, str] = {}  # from .req
+        self._registers: dict[str, str] = {}  # from assignments, as in `count = %rcx`
+        self._in_place: set[str] = set()  # the names that the output uses as they are
+
+    def value_of(self, text: str) -> int | None:
+        return evaluate(text, self.values)
+
+    def alias(self, name: str, register: str) -> None:
+        """As in the assemblers, a second definition is ignored."""
+        self._aliases.setdefault(name.lower(), self._aliases.get(register.lower(), register))
+
+    def forget_alias(self, name: str) -> None:
+        self._aliases.pop(name.lower(), None)
+
+    def assign(self, word: str, name: str, expression: str, is_certain: bool) -> list[str]:
+        """The statements that have to stand in the assignment's place."""
+        value, text = self.value_of(expression), self._replaced(expression)
+        self.defined.add(name)
+        older = self.values.pop(name, None)
+        self._registers.pop(name, None)
+        if text[:1] == "%" and self.isa.register(text) is not None:
+            self._registers[name] = text
+            return []
+        if value is not None and is_certain:
+            self.values[name] = value
+            if name not in self._in_place and self.isa.register(name) is None:
+                self.hoisted[name] = value
+                return []
+        if is_certain or older is None:
+            self.hoisted.pop(name, None)
+        self._in_place.add(name)
+        return [f"{name} = {text}" if word == "=" else f"{word} {name}, {text}"]
+
+    def resolved(self, word: str, operands: str) -> str:
+        """The operands of a statement, with real registers and with numbers."""
+        if word in _NAMES_ONLY:
+            return operands
+        is_code = word[0] != "." or word.startswith(".cfi_")
+        if is_code and self._aliases:
+            operands = with_registers(word, operands, self._aliases)
+        operands = self._replaced(operands)
+        return _ARITHMETIC.sub(_folded, operands) if is_code and "'" not in operands else operands
+
+    def _replaced(self, text: str) -> str:
+        return _SYMBOL.sub(self._replacement, text)
+
+    def _replacement(self, found: re.Match[str]) -> str:
+        name = found[2]
+        if name in self._registers:
+            return self._registers[name]
+        if name in self.values and self.isa.register(name) is None:
+            number = spelled(self.values[name])
+            return found[1] + (f"({number})" if number[0] == "-" else number)
+        self._in_place.add(name)
+        return found[0]
+
+
+def spelled(value: int) -> str:
+    return hex(value) if abs(value) > 0xFFFF else str(value)
+
+
+def _folded(found: re.Match[str]) -> str:
+    value = evaluate(found[2], {})
+    return found[0] if value is None else found[1] + spelled(value)
