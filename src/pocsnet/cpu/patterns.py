@@ -38,7 +38,7 @@ class Forms:
 @cache
 def known_forms(isa: str) -> list[str]:
     """All that the decoder understands. `catalogue` finds them, but takes seconds."""
-    return files(f"pocsnet.asm.isa.{isa}").joinpath("forms.txt").read_text("ascii").splitlines()
+    return files("pocsnet.asm.isa").joinpath(isa, "forms.txt").read_text("ascii").splitlines()
 
 
 def expanded(pattern: str, abbreviations: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pocsnet.asm.assembler import Assembler, AssemblyError
 from pocsnet.asm.definitions import Definitions, read_definitions
-from pocsnet.asm.isa import ISA_NAMES, get_isa
+from pocsnet.asm.isa import installed_isas
 from pocsnet.asm.isa.foreign import foreign_dialect
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.labels import Labels, read_labels
@@ -99,7 +99,7 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
         if assembler.command or not error.statements:
             raise
         refusal = error
-    for other in (get_isa(other) for other in ISA_NAMES if other != isa.name):
+    for other in (other for other in installed_isas() if other.name != isa.name):
         with suppress(InputError):
             # Conditionals may leave nothing of the file, which any assembler would accept.
             if _read(text, name, other, assembler, preprocessed, Phrasebook(Phrases)).blocks:

@@ -1,5 +1,6 @@
 """Instruction sets. Nothing outside these folders names one, or one of its mnemonics."""
 
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -15,4 +16,21 @@ def get_isa(name: str) -> Target:
     """The instruction set of that name. Only its own decoder is imported."""
     if name not in ISA_NAMES:
         raise InputError(f"unknown instruction set {name!r}; choose from {', '.join(ISA_NAMES)}")
-    return import_module(f"{__name__}.{name}").TARGET
+    try:
+        return import_module(f"{__name__}.{name}").TARGET
+    except ModuleNotFoundError as error:
+        if error.name != "iced_x86":
+            raise
+        raise InputError(
+            "x86-64 code needs iced-x86; install pocsnet with the `x86` extra: pocsnet[x86]. "
+            "On a host that is not x86-64, pip needs Rust to build it"
+        ) from error
+
+
+def installed_isas() -> list[Target]:
+    """Those whose decoder is installed, for work that tries each in turn."""
+    found = []
+    for name in ISA_NAMES:
+        with suppress(InputError):
+            found.append(get_isa(name))
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pocsnet.asm import elf
-from pocsnet.asm.isa import ISA_NAMES, get_isa
+from pocsnet.asm.isa import ISA_NAMES, installed_isas
 from pocsnet.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
@@ -45,10 +45,8 @@ def is_built_by_gcc(data: bytes) -> bool:
     if any(trace in data for trace in OTHER_COMPILERS):
         return False
     # Distributions strip the section that names the compiler, so clang is known by its idioms.
-    idioms = (pair for name in ISA_NAMES for pair in get_isa(name).scanner.idioms)
-    gcc, clang = (
-        sum(data.count(bytes.fromhex(one)) for one in side) for side in zip(*idioms, strict=True)
-    )
+    idioms = [pair for isa in installed_isas() for pair in isa.scanner.idioms]
+    gcc, clang = (sum(data.count(bytes.fromhex(pair[side])) for pair in idioms) for side in (0, 1))
     return clang <= gcc / 2
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pocsnet.asm.isa import ISA_NAMES, get_isa
+from pocsnet.asm.isa import ISA_NAMES, get_isa, installed_isas
 from pocsnet.asm.isa.scanning import Kind, Scan
 from pocsnet.asm.source import read_text
 from pocsnet.errors import InputError
@@ -35,12 +35,17 @@ def _read_for_any_isa(path: Path) -> Program:
     sample = "".join(line[0] for line in islice(INSTRUCTION_LINE.finditer(text), 500))
     errors = []
     # Source does not name its instruction set, but its registers tell which to try first.
-    isas = map(get_isa, ISA_NAMES)
+    isas = installed_isas()
     for isa in sorted(isas, key=lambda one: -len(re.findall(one.scanner.registers, sample))):
         try:
             return read_program(text, str(path), isa)
         except InputError as error:
             errors.append(error)
+    for name in ISA_NAMES:
+        try:
+            get_isa(name)
+        except InputError as missing:
+            raise InputError(f"{errors[0]} ({missing})") from missing
     raise errors[0]
 
 
