@@ -72,6 +72,12 @@ def test_an_import_names_a_borrowed_model(name, borrows):
     assert ("another core (A57)" in source) == borrows
 
 
+@pytest.mark.needs("llvm-mca-22")
+def test_an_import_leaves_out_a_form_on_which_llvm_mca_hangs():
+    texts = {"hangs": "aeskeygenassist xmm0, xmmword ptr [rdi], 1", "ends": "add eax, ecx"}
+    assert find_mca("sapphirerapids").finishing(texts) == ["ends"]
+
+
 @pytest.mark.parametrize("isa", ISA_NAMES)
 def test_the_list_of_forms_is_current(isa):
     assert known_forms(isa) == list(catalogue(isa)), "run scripts/list_forms.py"

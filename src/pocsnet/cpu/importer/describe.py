@@ -28,6 +28,8 @@ def describe(
     wanted = [*(samples if forms is None else forms), mca.llvm.producers[0]]
     texts = {form: spelling(samples[form], mca.isa) for form in wanted} | {"nop": "nop"}
     entries = mca.table(texts)
+    finishing = set(mca.finishing({form: texts[form] for form in entries}))
+    entries = {form: entry for form, entry in entries.items() if form in finishing}
     for form, entry in entries.items():
         if samples[form].flow == Flow.CALL:  # the table's figure gives way to -call-latency
             entries[form] = entry._replace(latency=1, bypass_latency=1)

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from typing import NamedTuple
 
 from pocsnet.asm.isa import ISA_NAMES, get_isa
@@ -68,10 +70,12 @@ class Mca:
     def llvm(self) -> Llvm:
         return get_isa(self.isa).llvm
 
-    def run(self, source: str, *options: str) -> str:
+    def run(self, source: str, *options: str, seconds: int = 0) -> str:
         machine = [f"-mtriple={self.isa}", f"-mcpu={self.cpu}", *self.llvm.options]
         common = ["-call-latency=1", "-all-views=false", "-skip-unsupported-instructions=any"]
-        done = _run(self.program, [*machine, *common, *options], self.llvm.preamble + source)
+        done = _run(
+            self.program, [*machine, *common, *options], self.llvm.preamble + source, seconds
+        )
         if done.returncode < 0:
             raise _CrashError(f"{self.program} crashed for {self.cpu}")
         if done.returncode and "no assembly instructions found" not in done.stderr:
@@ -79,7 +83,9 @@ class Mca:
             raise InputError(f"{self.program} failed for {self.cpu}: {cause}")
         return done.stdout
 
-    def _batches(self, regions: Sequence[Sequence[Line]], *options: str) -> Iterator[str]:
+    def _batches(
+        self, regions: Sequence[Sequence[Line]], *options: str, may_hang: bool = False
+    ) -> Iterator[str]:
         """The output for all regions, each named by its number, less those that crash LLVM."""
         numbers = range(len(regions))
         batches = [numbers[start : start + _BATCH] for start in numbers[::_BATCH]]
@@ -91,7 +97,8 @@ class Mca:
                     source += [f"# LLVM-MCA-LATENCY {latency or ''}", text]
                 source.append("# LLVM-MCA-END")
             try:
-                yield self.run("\n".join(source) + "\n", *options)
+                seconds = 1 + len(batch) // 100 if may_hang else 0
+                yield self.run("\n".join(source) + "\n", *options, seconds=seconds)
             except _CrashError:
                 if len(batch) > 1:
                     batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
@@ -109,6 +116,12 @@ class Mca:
                         tuple((name, int(cycles or 1)) for name, cycles in holds),
                     )
         return entries
+
+    def finishing(self, texts: Mapping[str, str]) -> list[str]:
+        """The keys of the instructions whose simulation ends. On some models a few never issue."""
+        keys, regions = list(texts), [[Line(text)] for text in texts.values()]
+        outputs = self._batches(regions, "-iterations=1", "-summary-view", may_hang=True)
+        return [keys[int(n)] for text in outputs for n in re.findall(r"Code Region - (\d+)", text)]
 
     def resources(self) -> tuple[dict[str, int], dict[str, tuple[str, ...]]]:
         """How many of each unit there are, and the members of each group."""
@@ -145,11 +158,20 @@ class Mca:
 _TABLE = ("-instruction-tables=full", "-instruction-info")
 
 
-def _run(program: str, options: list[str], source: str = "") -> subprocess.CompletedProcess[str]:
+def _run(
+    program: str, options: list[str], source: str = "", seconds: int = 0
+) -> subprocess.CompletedProcess[str]:
+    """`seconds` limits CPU time, which unlike the clock does not depend on the machine's load."""
+    limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (seconds, seconds))
     try:
         quick_crash = os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
         return subprocess.run(
-            [program, *options], input=source, text=True, capture_output=True, env=quick_crash
+            [program, *options],
+            input=source,
+            text=True,
+            capture_output=True,
+            env=quick_crash,
+            preexec_fn=limit if seconds else None,
         )
     except OSError as error:
         raise InputError(f"cannot run {program}: {error.strerror}") from error
