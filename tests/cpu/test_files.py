@@ -94,11 +94,6 @@ def test_fusions_and_errata_are_there():
     assert ("cmp", "js") not in load_cpu("haswell").fusions
 
 
-def test_an_unknown_name_gets_suggestions():
-    with pytest.raises(InputError, match="did you mean 'cortex-a55'"):
-        load_cpu("Cortex_A55")
-
-
 def test_an_override_changes_only_its_keys_of_its_forms(load):
     base = load_cpu("cortex-a55")
     cpu = load(HEAD + '[[override]]\nlatency = 9\nforms = "(ldr|ldur) q, [x*]"')
@@ -129,10 +124,6 @@ def test_a_file_of_format_1_may_use_the_old_names(name, uses, path, network, loa
     )
     assert min(block_cycles(cpu, random_blocks(name, 4))) > 0
     assert cpu.timings["add x, x, x"].reads == {"1": path}
-
-
-def test_the_guide_is_another_name():
-    assert load_cpu("cortex-a55-guide") is load_cpu("cortex-a55")
 
 
 def test_a_changed_rule_takes_the_measured_error_away(load):
@@ -172,6 +163,7 @@ def test_line_ends_and_byte_order_marks_change_nothing(load):
             HEAD + '[[class]]\nlatency = 1\nmnemonics = "add addd"',
             r"class\[1\]: no form matches 'addd",
         ),
+        (HEAD + "class = [0]", r"class\[1\]: expected a table"),
         (HEAD + '[interlocks.a]\nafter = "nop"', "interlocks.a.delays: missing"),
         (HEAD + '[[alternative]]\nname = "a"\nisa = "b"', r"alternative\[1\]: unknown key 'isa'"),
         ("format = ", "not a CPU file"),

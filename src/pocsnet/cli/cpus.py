@@ -18,10 +18,25 @@ def cpus(context: click.Context) -> None:
         return
     from pocsnet.cpu import load_cpu, shipped_names
 
-    print(f"{'name':<15}{'ISA':<9}{'issue':<22}model")
+    print(f"{'name':<16}{'ISA':<9}{'issue':<23}model")
     for cpu in map(load_cpu, shipped_names()):
         issue = f"{cpu.issue_width} wide, {'in order' if cpu.in_order else 'out of order'}"
-        print(f"{cpu.name:<15}{cpu.isa:<9}{issue:<22}{cpu.trust}")
+        print(f"{cpu.name:<16}{cpu.isa:<9}{issue:<23}{cpu.trust}")
+    tell("`pocsnet cpus names` lists the boards and related cores that these models serve")
+
+
+@cpus.command(short_help="List the other names that --cpu takes.")
+def names() -> None:
+    """List the products and related cores that --cpu takes, with the model that each one gets."""
+    from pocsnet.cpu.names import NATIVE, model_of, other_names
+
+    try:
+        native = model_of(NATIVE)
+    except InputError as error:
+        native = str(error)
+    print(f"{'name':<21}model")
+    for name, model in [(NATIVE, native), *sorted(other_names().items())]:
+        print(f"{name:<21}{model}")
 
 
 @cpus.command("import", short_help="Describe any CPU that LLVM models.")
@@ -30,15 +45,16 @@ def cpus(context: click.Context) -> None:
 @click.option("--llvm-mca", metavar="PROGRAM", help="Default: llvm-mca-22, then llvm-mca.")
 @click.option("--isa", help="Only for a name that several ISAs have.")
 def import_cpu(name: str, output: Path | None, llvm_mca: str | None, isa: str | None) -> None:
-    """Describe the CPU that LLVM calls NAME, as in -mcpu, by measuring llvm-mca."""
+    """Describe a CPU by measuring llvm-mca. NAME is as in -mcpu, or a product, or `native`."""
     from pocsnet.cpu.importer.describe import describe
     from pocsnet.cpu.importer.mca import find_mca
+    from pocsnet.cpu.names import core_of
     from pocsnet.cpu.writer import to_toml
     from pocsnet.files import replacing
 
     if output and (output.suffix.lower() != ".toml" or output.is_dir()):
         raise InputError(f"-o {output}: give a file whose name ends in .toml, as --cpu expects")
-    cpu = describe(find_mca(name, llvm_mca, isa), announce=tell)
+    cpu = describe(find_mca(core_of(name), llvm_mca, isa), announce=tell)
     if output:
         with replacing(output) as scratch:
             scratch.write_text(to_toml(cpu), encoding="utf-8")

@@ -7,16 +7,15 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from pocsnet.asm.isa import ISA_NAMES, get_isa
+from pocsnet.asm.isa import ISA_NAMES, get_isa, installed_isas
 from pocsnet.cpu.classes import MOST_CYCLES, with_timings
 from pocsnet.cpu.description import MOST_NAMES, UNTRACKED, Accuracy, Cpu, Forwarding, Queue
+from pocsnet.cpu.names import SHIPPED, model_of, other_names
 from pocsnet.cpu.patterns import expanded
-from pocsnet.cpu.values import Value, hint
+from pocsnet.cpu.values import Value
 from pocsnet.errors import InputError
 
 FORMAT = 2
-SHIPPED = Path(__file__).parent / "data"
-OTHER_NAMES = {"cortex-a55-guide": "cortex-a55"}
 MOST_BYTES = 4_000_000
 MOST_WIDTH = 64
 MOST_WINDOW = 1000
@@ -32,12 +31,8 @@ _FACTS = (
 )
 
 
-def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
-
-
 def load_cpu(name_or_path: str | Path) -> Cpu:
-    """A shipped description by name, or the one in a `.toml` file."""
+    """The description in a `.toml` file, or the shipped one for a core, a product or `native`."""
     return _load(str(name_or_path), Path(), 0)
 
 
@@ -56,12 +51,7 @@ def _alternative(entry: Value, cpu: Cpu) -> Cpu:
 def _load(name: str, folder: Path, depth: int) -> Cpu:
     if name.lower().endswith(".toml") or "/" in name:
         return _read(folder / name, depth)
-    if (name := OTHER_NAMES.get(name, name)) not in shipped_names():
-        raise InputError(
-            f"unknown CPU {name!r}{hint(name.lower(), shipped_names())}. "
-            "`pocsnet cpus` lists the shipped ones, and `pocsnet cpus import` describes others"
-        )
-    return _shipped(name)
+    return _shipped(model_of(name))
 
 
 @cache
@@ -105,7 +95,7 @@ def _cpu(file: Value, path: Path, depth: int) -> Cpu:
         if file.get("isa", base.isa).text() != base.isa:
             given["isa"].refuse(f"the CPU that it extends is {base.isa}")
         if version == 1:
-            base = _with_old_names(base, OTHER_NAMES.get(parent, parent))
+            base = _with_old_names(base, other_names().get(parent, parent))
     cpu = _with_rules(file, _with_facts(file, replace(base, name=path.stem)))
     if not given.keys().isdisjoint(_RULES + _OTHER_RULES) and "accuracy" not in given:
         cpu = replace(cpu, accuracy=None)  # it is no longer the model that was measured
@@ -217,4 +207,4 @@ def _erratum(entry: Value, isa: str) -> str:
     """One of another instruction set is accepted, and never applies."""
     if entry.text() in get_isa(isa).errata:
         return entry.value
-    return entry.choice([name for one in ISA_NAMES for name in get_isa(one).errata], "erratum")
+    return entry.choice([name for one in installed_isas() for name in one.errata], "erratum")

@@ -59,4 +59,4 @@ class Value:
         return {key: Value(value, f"{self.place}{key}.") for key, value in self.value.items()}
 
     def get(self, key: str, default: object = None) -> "Value":
-        return Value(self.value.get(key, default), f"{self.place}{key}.")
+        return Value(self.expect(dict, "a table").get(key, default), f"{self.place}{key}.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from pocsnet.cpu import load_cpu, shipped_names
 from pocsnet.cpu.arrays import Flags, Ints
-from pocsnet.cpu.reader import OTHER_NAMES
+from pocsnet.cpu.names import other_names
 from pocsnet.deps.edges import graph_of
 from pocsnet.deps.graph import Graph, Memory
 from pocsnet.errors import InputError
@@ -20,7 +20,7 @@ from pocsnet.search.problems import Problems, input_orders, jobs_of, take
 from pocsnet.training.data.graphs import graph_of_record
 from pocsnet.training.data.records import Record
 from pocsnet.training.examples import Block, block_of, target_of
-from pocsnet.training.recipe import Mode
+from pocsnet.training.recipe import DEFAULT_CPUS, Mode
 
 # How often a block without a teacher is posed under each memory rule.
 MEMORY_SHARES = {Memory.ORDERED: 0.6, Memory.PLAIN: 0.3, Memory.NOALIAS: 0.1}
@@ -44,7 +44,7 @@ def has_teacher(record: Record) -> bool:
 
 def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterable[tuple[str, list[Record]]]:
     """A labelled block goes to its label's CPU, any other to each of `cpus` that can run it."""
-    offered = {name: load_cpu(name) for name in cpus or shipped_names()}
+    offered = {name: load_cpu(name) for name in cpus or DEFAULT_CPUS}
     files = {cpu.name: name for name, cpu in offered.items()}  # a label holds no path
     groups: dict[str, list[Record]] = {}
     for record in records:
@@ -55,7 +55,7 @@ def by_cpu(records: Sequence[Record], cpus: Sequence[str]) -> Iterable[tuple[str
         for name in names:
             groups.setdefault(name, []).append(record)
     for name, own in groups.items():
-        if name not in (*offered, *shipped_names(), *OTHER_NAMES) and not Path(name).is_file():
+        if name not in (*offered, *shipped_names(), *other_names()) and not Path(name).is_file():
             raise InputError(f"the labels are for the CPU {name!r}; give its file with --cpu")
         isa = load_cpu(name).isa
         if stranger := next((record for record in own if record.isa != isa), None):

@@ -7,6 +7,11 @@ from pocsnet.errors import InputError
 from pocsnet.model.kinds import Features
 
 HEADS = 8  # of attention; every width is a multiple of this
+# Not every shipped CPU: the many unchecked out-of-order models would crowd out the measured ones.
+DEFAULT_CPUS = (
+    *("atom", "cortex-a510", "cortex-a53", "cortex-a55"),
+    *("haswell", "sifive-u74", "spacemit-x60"),
+)
 
 
 class Encoder(StrEnum):
@@ -64,7 +69,7 @@ class Architecture:
 @dataclass(frozen=True)
 class Recipe:
     mode: Mode = Mode.SUPERVISED
-    cpus: tuple[str, ...] = ()  # for blocks whose label names none; empty means all shipped ones
+    cpus: tuple[str, ...] = ()  # for blocks whose label names none; empty means DEFAULT_CPUS
     steps: int = 2000
     minutes: float | None = None  # the run ends at whichever limit comes first
     batch: int = 2048  # instructions in each step of each process
