@@ -3,7 +3,7 @@ import pytest
 from training.labelled import held_out, plain_records, randomly_labelled, sorted_records
 
 from pocsnet.cpu import load_cpu
-from pocsnet.cpu.reader import SHIPPED
+from pocsnet.cpu.names import SHIPPED
 from pocsnet.errors import InputError
 from pocsnet.model.inference import load_model
 from pocsnet.model.kinds import Features

@@ -3,13 +3,17 @@ import sys
 
 import pytest
 from commands import EXAMPLE, pocsnet
+from safetensors.torch import save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training.labelled import plain_records
 
+from pocsnet.asm.isa import get_isa
 from pocsnet.cli.app import app
+from pocsnet.cpu import load_cpu
+from pocsnet.cpu.simulate import block_cycles
 from pocsnet.errors import InputError
 from pocsnet.model.kinds import Features
-from pocsnet.training.checkpoints import read_checkpoint
+from pocsnet.training.checkpoints import CHECKPOINT, CPU_CHECKSUMS, FORMAT_KEY, read_checkpoint
 from pocsnet.training.data.records import Label, Record, Split, write_records
 from pocsnet.training.recipe import Mode
 
@@ -52,7 +56,8 @@ def test_two_processes_train_a_model_that_schedules_and_scores(data, tmp_path):
     assert sorted(scheduled.splitlines()) == sorted(EXAMPLE.read_bytes().splitlines())
 
     scores = json.loads(pocsnet("evaluate", data, "--model", run, "--json").stdout)
-    assert set(scores) == {"blocks", "accuracy", "kendall_tau", "violations", "valid", "chance"}
+    keys = {"blocks", "accuracy", "kendall_tau", "violations", "valid", "chance"}
+    assert (set(scores), set(scores["splits"]["train"])) == (keys | {"splits"}, keys | {"cycles"})
     assert (scores["blocks"], scores["valid"], scores["violations"]) == (120, 1, 0)
 
 
@@ -102,6 +107,52 @@ def test_evaluation_selects_blocks_and_refuses_a_mismatch(data, capsys):
         evaluate(data, "gcc-x86")
 
 
+def test_each_split_is_scored_as_it_would_be_alone(data, capsys):
+    evaluate(data, "default")
+    evaluate(data, "default", split="validation")
+    both, alone = map(json.loads, capsys.readouterr().out.splitlines())
+    learnt, held = both["splits"].values()
+    assert alone["splits"] == {"validation": held}
+    assert both["accuracy"] == pytest.approx(0.75 * learnt["accuracy"] + 0.25 * held["accuracy"])
+    call("evaluate", data, model="default")
+    text = capsys.readouterr().out
+    assert text.split()[:5] == ["train", "validation", "blocks", "90", "30"]
+    assert "simulated cycles a block on atom (model: not checked against hardware)" in text
+
+
+def test_a_timing_model_gets_the_cycles_of_each_order(data, capsys):
+    code = bytes.fromhex("200040f9 0200008b 630c0091 84100091")  # ldr x0; add x2, x0, x0; add; add
+    label = Label((0, 2, 3, 1), "search", "cortex-a55")
+    write_records(data, [Record("aarch64", code, 4, label=label)])
+    evaluate(data, "default")
+    cycles = json.loads(capsys.readouterr().out)["splits"]["train"]["cycles"]["cortex-a55"]
+    mined = get_isa("aarch64").decode(code)
+    expected = block_cycles(load_cpu("cortex-a55"), [mined, [mined[n] for n in label.order]])
+    assert [cycles["compiler"], cycles["label"]] == expected
+    assert cycles["proposed"] == cycles["label"] < cycles["compiler"]
+    evaluate(data, "default", decode="hungarian")
+    assert json.loads(capsys.readouterr().out)["splits"]["train"]["cycles"] == {}
+
+
+@pytest.mark.parametrize("name", ["default", "gcc-x86"])
+def test_a_run_can_start_from_a_shipped_model(name, data, tmp_path, capsys):
+    train(data, tmp_path / "run", start_from=name, steps=1, rate=1e-12, batch=20)
+    evaluate(data, name, split="validation")
+    evaluate(data, tmp_path / "run", split="validation")
+    shipped, continued = capsys.readouterr().out.splitlines()
+    assert shipped == continued
+
+
+def test_a_start_that_cannot_be_used_is_refused(data, tmp_path):
+    with pytest.raises(InputError, match="its width is 48"):
+        train(data, tmp_path / "run", start_from="default", width=64)
+    with pytest.raises(InputError, match="no model 'defualt'"):
+        train(data, tmp_path / "run", start_from="defualt")
+    train(data, tmp_path / "lstm", encoder="lstm", steps=1, width=8, depth=1)
+    with pytest.raises(InputError, match="start from the folder"):
+        train(data, tmp_path / "run", start_from=tmp_path / "lstm/model.onnx")
+
+
 def test_a_folder_that_cannot_hold_the_run_is_refused(data, tmp_path):
     (tmp_path / "model.onnx").write_text("kept")
     for output, message in ((tmp_path, "overwritten"), (data, "a file"), (data / "\udcff", "UTF")):
@@ -122,6 +173,20 @@ def test_a_rerun_notices_another_start_or_an_edited_cpu_file(data, tmp_path):
     board.write_text(board.read_text() + "issue_width = 1")
     with pytest.raises(InputError, match="CPU checksum"):
         train(data, first, **options)
+
+    # As release 0.1.0 wrote it, with a checksum that can no longer be computed.
+    tensors, settings, progress = read_checkpoint(first / CHECKPOINT)
+    del settings[CPU_CHECKSUMS]
+    texts = {
+        "settings": settings | {"CPU checksum": "0badc0de"},
+        "progress": progress,
+        FORMAT_KEY: 1,
+    }
+    save_file(tensors, tmp_path / "old", {key: json.dumps(one) for key, one in texts.items()})
+    (tmp_path / "old").replace(first / CHECKPOINT)
+    (first / "model.onnx").unlink()
+    train(data, first, **options)
+    assert (first / "model.onnx").exists()
 
 
 def test_labels_for_one_cpu_never_pass_for_another(data, tmp_path):

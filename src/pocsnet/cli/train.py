@@ -11,7 +11,7 @@ import click
 
 from pocsnet.cli import arguments as shared
 from pocsnet.model.kinds import Features
-from pocsnet.training.recipe import Architecture, Encoder, Mode, Recipe
+from pocsnet.training.recipe import DEFAULT_CPUS, Architecture, Encoder, Mode, Recipe
 
 if TYPE_CHECKING:
     from pocsnet.training.fitting import Report
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     "--features", Features, help="What it sees.  [default: code to imitate a compiler, else timing]"
 )
 @shared.choice("--encoder", Encoder, help="[default: transformer for code, sage for timing]")
-@click.option("--width", default=Architecture.width, help="Numbers for each instruction.")
-@click.option("--depth", default=Architecture.depth, help="Layers of the encoder.")
+@click.option(
+    "--width", type=int, help=f"Numbers for each instruction.  [default: {Architecture.width}]"
+)
+@click.option("--depth", type=int, help=f"Layers of the encoder.  [default: {Architecture.depth}]")
 @click.option("--dropout", default=Architecture.dropout, help="In each layer.")
 @click.option("--sweeps", default=Architecture.sweeps, help="Of POPOCS; 0 leaves it out.")
 @click.option(
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     "cpus",
     multiple=True,
     metavar="NAME|FILE.toml",
-    help="For unlabelled blocks; repeatable.  [default: all]",
+    help=f"For unlabelled blocks; repeatable.  [default: {', '.join(DEFAULT_CPUS)}]",
 )
 @click.option("--steps", default=Recipe.steps, help="Stop after this many steps.")
 @click.option("--minutes", type=float, help="Or after this long, if sooner.")
@@ -48,7 +50,9 @@ if TYPE_CHECKING:
     help="How much reinforcement rewards uncertain choices at first.",
 )
 @click.option(
-    "--start-from", type=shared.PATH, metavar="FOLDER", help="Begin with the weights of this run."
+    "--start-from",
+    metavar="NAME|PATH",
+    help="Begin with the weights and the shape of this run or model, such as `default`.",
 )
 @click.option("--half", is_flag=True, help="Store the ONNX weights in 16 bits.")
 @click.option(
@@ -60,11 +64,11 @@ def train(
     output: Path | None,
     features: Features | None,
     encoder: Encoder | None,
-    width: int,
-    depth: int,
+    width: int | None,
+    depth: int | None,
     dropout: float,
     sweeps: int,
-    start_from: Path | None,
+    start_from: str | None,
     half: bool,
     device: str,
     jobs: int,
@@ -78,7 +82,17 @@ def train(
     from pocsnet.training import fitting
     from pocsnet.training.data.records import read_records
     from pocsnet.training.problem_sets import has_teacher, outdated_labels
+    from pocsnet.training.starting import read_start
 
+    shape: dict[str, Any] = {"width": Architecture.width, "depth": Architecture.depth}
+    if start_from:
+        shape = dict(read_start(start_from).settings)
+        features, encoder = (
+            features or Features(shape["features"]),
+            encoder or Encoder(shape["encoder"]),
+        )
+    width = shape["width"] if width is None else width
+    depth = shape["depth"] if depth is None else depth
     records = [record for path in data for record in read_records(path)]
     imitates_compiler = recipe.mode == Mode.SUPERVISED and not any(map(has_teacher, records))
     features = features or (Features.CODE if imitates_compiler else Features.TIMING)

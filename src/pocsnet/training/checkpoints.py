@@ -16,6 +16,10 @@ from pocsnet.model.formats import check_format
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "pocsnet.checkpoint"
+CHECKPOINT = "checkpoint.safetensors"  # in the folder of a run
+# Release 0.1.0 had another checksum, which covered shipped timings that have since been replaced.
+# Its checkpoints lack this setting, and are taken on the names of their CPU files alone.
+CPU_CHECKSUMS = "CPU checksum list"
 
 
 class Checkpoint(NamedTuple):
@@ -82,7 +86,7 @@ def resume(
         return {}
     checkpoint = read_checkpoint(path)
     for name, value in json.loads(json.dumps(settings)).items():
-        if (saved := checkpoint.settings.get(name)) != value:
+        if (saved := checkpoint.settings.get(name)) != value and (saved or name != CPU_CHECKSUMS):
             raise InputError(
                 f"{path}: belongs to a run whose {name} is {saved}, not {value}; "
                 "repeat that run's options, or write to another folder"

@@ -24,7 +24,7 @@ from pocsnet.layers import ProjectionError
 from pocsnet.model.inference import RUN_MODEL
 from pocsnet.model.kinds import Features
 from pocsnet.model.proposer import WINDOW
-from pocsnet.training.checkpoints import read_checkpoint, resume, save_checkpoint
+from pocsnet.training.checkpoints import CHECKPOINT, CPU_CHECKSUMS, resume, save_checkpoint
 from pocsnet.training.data.records import Record, Split
 from pocsnet.training.export import export
 from pocsnet.training.network import Network
@@ -32,9 +32,9 @@ from pocsnet.training.objectives import CodeObjective, Objective
 from pocsnet.training.preparation import code_buckets, timing_problems
 from pocsnet.training.problem_sets import by_cpu, check_posed
 from pocsnet.training.recipe import Architecture, Mode, Recipe
+from pocsnet.training.starting import read_start
 from pocsnet.training.timing_objective import TimingObjective
 
-CHECKPOINT = "checkpoint.safetensors"
 REPORTS = 10  # validations in a run; each saves a checkpoint
 CHECKPOINT_SECONDS = 120  # and so does this much time
 MOST_VALIDATED = 1 << 16  # instructions
@@ -47,7 +47,7 @@ class Setup(NamedTuple):
     folder: Path
     device: str = "auto"
     workers: int = 1
-    start_from: Path | None = None  # the folder of an earlier run, whose weights to start with
+    start_from: str | Path | None = None  # an earlier run or a model, whose weights to start with
     half: bool = False
 
 
@@ -167,8 +167,6 @@ class _Run:
         self.leads = self.rank == 0
         torch.manual_seed(recipe.seed)
         self.network = Network(architecture).to(device)
-        if setup.start_from:
-            self._take_weights(setup.start_from / CHECKPOINT)
         parameters = list(self.network.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.dim() > 1]},
@@ -182,22 +180,14 @@ class _Run:
         self.settings |= {"data": data, "processes": self.processes}
         # Files may change under the same name, so their contents are part of the run.
         if setup.start_from:
-            first = (setup.start_from / CHECKPOINT).read_bytes()
-            self.settings["starting point"] = f"{zlib.crc32(first):08x}"
+            start = read_start(setup.start_from)
+            start.copy_to(self.network)
+            self.settings["starting point"] = start.checksum
         if files := [load_cpu(cpu).digest for cpu in recipe.cpus if cpu not in shipped_names()]:
-            self.settings["CPU checksum"] = f"{zlib.crc32(''.join(files).encode()):08x}"
+            self.settings[CPU_CHECKSUMS] = files
         progress = resume(setup.folder / CHECKPOINT, self.network, self.optimizer, self.settings)
         self.step: int = progress.get("step", 0)
         self.seconds: float = progress.get("seconds", 0.0)
-
-    def _take_weights(self, path: Path) -> None:
-        checkpoint = read_checkpoint(path)
-        for name in ("features", "encoder", "width", "depth", "isa"):
-            if (saved := checkpoint.settings.get(name)) != getattr(self.network.architecture, name):
-                raise InputError(
-                    f"{path}: its {name} is {saved}; a run that starts from it must match"
-                )
-        self.network.load_state_dict(checkpoint.weights())
 
     def objective(self, records: Sequence[Record], threads: Executor) -> Objective:
         recipe, sweeps, workers = self.recipe, self.network.architecture.sweeps, self.setup.workers

@@ -26,6 +26,11 @@ class Metrics(NamedTuple):
     chance: float  # the accuracy of a valid order drawn at random
 
 
+def pooled(parts: Sequence[Metrics]) -> Metrics:
+    counts = [part.blocks for part in parts]
+    return Metrics(sum(counts), *np.average(parts, axis=0, weights=counts)[1:].tolist())
+
+
 def decoded(plan: np.ndarray, precedes: np.ndarray, decode: Decode) -> np.ndarray:
     """The order that `plan[position, job]` stands for."""
     if decode == Decode.HUNGARIAN:
