@@ -187,3 +187,8 @@ def test_an_instruction_that_a_table_names_keeps_its_place(label):
 def test_data_that_swallows_instructions_holds_them():
     text = ".globl f; f: jz 1f; .byte 0xa9; 1: xor %ecx, %ecx; xor %edx, %edx; not %r8; ret\n"
     assert not movable(read(text, "x86_64"))
+
+
+def test_a_loop_that_calls_through_a_stepped_pointer_is_followed_only_so_far():
+    text = "f: add x19, x19, #8; ldr x1, [x19]; blr x1; neg x2, x2; neg x3, x3; cbnz x0, f; ret\n"
+    assert movable(read(text)) == {"neg x2, x2", "neg x3, x3"}

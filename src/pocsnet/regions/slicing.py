@@ -4,7 +4,7 @@ Arithmetic on an address from elsewhere can lead anywhere in the file, although 
 knows nothing of that address.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -16,6 +16,8 @@ from pocsnet.regions.pointers import WORD, Origin, Place, Slot, words
 
 _VARIABLE = -1  # as the base of a slot. A small base is a register that points to the slot.
 _MOST_CALLS = 4  # entered, whose sites are remembered; a deeper callee leads back to all callers
+# A pointer that a loop steps reaches ever new offsets. Past this many it is lost, like an index.
+_MOST_OFFSETS = 16
 
 # Before this many instructions of a run, within the calls that end these runs.
 Goal = tuple[int, int, Place, tuple[int, ...]]
@@ -56,9 +58,15 @@ class _Slicer:
         else:
             places = [*one.sources[:1]]
         waiting = [goal for place in places for goal in self._goals(run, len(run.body), place, ())]
+        offsets = Counter[Goal]()
         try:
             while waiting:
-                if (goal := waiting.pop()) not in self.seen:
+                start, count, place, calls = goal = waiting.pop()
+                if goal not in self.seen:
+                    if not isinstance(place, int) and _base(place) == place[0]:
+                        offsets[pointer := (start, count, place[0], calls)] += 1
+                        if offsets[pointer] > _MOST_OFFSETS:
+                            continue
                     self.seen.add(goal)
                     waiting += self._pursue(*goal)
         except _ComputedError:
