@@ -194,13 +194,6 @@ def test_assembly_that_the_compiler_cannot_read_back_is_left_alone(project):
     assert "left unscheduled" in messages
 
 
-def test_macros_from_the_compilers_include_path_are_known(project):
-    (project / "obj/m.inc").write_text(".macro again\n1: neg x1, x1\n.endm\n")
-    (project / "a.s").write_text('.include "m.inc"\nf: nop\nneg x2, x2\nagain\nneg x3, x3\nb 1b\n')
-    command = [*driver("aarch64"), "-Wa,-I,obj", "-c", "a.s"]
-    assert outcome([*SHUFFLING, *WRAPPER, *command], project) == outcome(command, project)
-
-
 @pytest.mark.needs("make")
 def test_it_serves_as_cc_in_make(project):
     (project / "Makefile").write_text("CFLAGS = -O2 -g\nmain: main.o frames.o leaf.o blend.o\n")

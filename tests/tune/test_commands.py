@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import signal
 import socket
@@ -262,3 +263,17 @@ def test_a_board_is_tuned_over_ssh_and_cleans_up_when_the_link_drops(ssh, comman
     assert process.returncode == 2 and printed.count("\n") == 1 and "lost the connection" in printed
     wait_until(lambda: not processes_in(board))
     assert not Path("out.s").exists()
+
+
+def test_it_tunes_an_expansion_unless_the_compiler_reads_the_input_otherwise():
+    words = words_for()
+    macro = f".macro all\n{kernel()}.endm\n"
+    Path("in.s").write_text(f"{macro}#ifdef OTHER\nnop\n#endif\nall\n")
+    pocsnet(*TUNE, *words, "--expand", "--cpp")
+    text = Path("out.s").read_text()
+    assert ".macro" not in text
+    lines = [int(line) for line in re.findall(r"line (\d+): all", text)]
+    assert len(lines) == kernel().count("\n")
+    assert lines != sorted(lines)
+    words[-1] += " -DOTHER"
+    assert "would change" in pocsnet(*TUNE, *words, "--expand", "--cpp", status=2).stderr

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -47,6 +47,7 @@ class Assembler:
     define: tuple[str, ...] = ()  # NAME or NAME=VALUE
     cpp: bool = False  # preprocess a file whatever its suffix
     expand: bool = False  # work on the file's expansion
+    environment: Mapping[str, str] | None = None  # of the command, if it is not pocsnet's own
 
 
 class AssemblyError(InputError):
@@ -96,7 +97,11 @@ def assemble(text: str, isa: Target, assembler: Assembler, preprocess: bool) -> 
             for definition in symbol_definitions(assembler.define):
                 command += ["--defsym", definition]
         source.write_bytes(encode(text if assembler.command else _respelled(text, isa)))
-        _run([*command, *_folders(assembler), "-o", str(output), str(source)], seconds)
+        _run(
+            [*command, *_folders(assembler), "-o", str(output), str(source)],
+            seconds,
+            assembler.environment,
+        )
         data = output.read_bytes() if output.exists() else b""
     if not data.startswith(elf.MAGIC) or (result := elf.read_object(data)).machine != isa.name:
         raise AssemblyError(f"{command[0]} did not write a 64-bit ELF object for {isa.name}")
@@ -124,10 +129,14 @@ def _respelled(text: str, isa: Target) -> str:
     return text
 
 
-def _run(command: list[str], seconds: int) -> None:
+def _run(command: list[str], seconds: int, environment: Mapping[str, str] | None = None) -> None:
     try:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=environment,
         )
     except OSError as error:
         raise AssemblyError(f"cannot run the assembler {command[0]}: {error.strerror}") from None

@@ -8,7 +8,7 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, cached_property
@@ -61,9 +61,11 @@ class Source:
     statements: list[Statement] = field(default_factory=list)
     starts: "array[int]" = field(default_factory=lambda: array("i"))
     cuts: "array[int]" = field(default_factory=lambda: array("i", [0]))
+    origins: Sequence[int] = ()  # in an expansion: for each line, that of the file called `name`
 
     def line(self, index: int) -> int:
-        return bisect_left(self._newlines, self.starts[index]) + 1
+        before = bisect_left(self._newlines, self.starts[index])
+        return self.origins[before] if self.origins else before + 1
 
     def place(self, index: int) -> str:
         return f"{self.name}:{self.line(index)}"

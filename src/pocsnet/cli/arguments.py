@@ -183,9 +183,9 @@ def read_input(path: Path) -> tuple[str, str]:
 
 def keep_sources(assembler: "Assembler", inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     """An expansion has lost its macros, so it never takes the place of a file that has them."""
-    sources = {realpath(path) for path in inputs if str(path) != "-"}
+    sources = {realpath("/dev/stdin" if str(path) == "-" else path) for path in inputs}
     for output in outputs if assembler.expand else ():
-        if realpath(output) in sources:
+        if realpath(output) in sources and output.is_file():
             raise InputError(
                 f"--expand would replace {output} with a generated file, and lose its macros; "
                 "give -o another name"

@@ -18,7 +18,7 @@ from pocsnet.errors import InputError
 from pocsnet.files import replacing
 from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
-from pocsnet.regions.program import read_program
+from pocsnet.regions.program import Program, read_program
 from pocsnet.report.diff import unified_diff
 from pocsnet.report.summary import Summary, summarise
 
@@ -103,12 +103,13 @@ class Run:
     def schedule_file(
         self, path: Path, threads: int = 1, advance: Callable[..., None] = lambda share: None
     ) -> FileResult:
-        return self.schedule_text(*read_input(path), threads, advance)
+        program = read_program(*read_input(path), get_isa(self.cpu.isa), self.assembler)
+        return self.schedule(program, threads, advance)
 
-    def schedule_text(
-        self, text: str, name: str, threads: int, advance: Callable[..., None] = lambda share: None
+    def schedule(
+        self, program: Program, threads: int, advance: Callable[..., None] = lambda share: None
     ) -> FileResult:
-        program = read_program(text, name, get_isa(self.cpu.isa), self.assembler)
+        text, name = program.source.text, program.source.name
         scheduled = schedule_program(program, self.cpu, self.options, threads, advance)
         record = None
         if self.report:
@@ -118,7 +119,7 @@ class Run:
             record = describe(scheduled, is_page(self.report))
         return FileResult(
             scheduled.text,
-            scheduled.text != text,
+            scheduled.text != program.input.text,
             unified_diff(name, text, scheduled.text) if self.diff else "",
             summarise(scheduled),
             {block.function for block in program.blocks},

@@ -23,6 +23,7 @@ class Step:
     job: Job
     is_hand_written: bool = False  # whether the job assembles text that no compiler generated
     assembler: Job | None = None  # the job that reads its assembly
+    preprocessor: Job | None = None  # the job that has written the hand-written text
     finishers: list[Job] = field(default_factory=list)  # edit its output, as for -gsplit-dwarf
 
     @property
@@ -46,6 +47,7 @@ def steps_of(command: Sequence[str], plan: Plan, scratch: Path) -> list[Step]:
             if source and not source.job.is_compiler:
                 raise UnsureError("an input is not a C, C++ or assembly file")
             step.is_hand_written = not source or "-E" in source.job.words
+            step.preprocessor = source.job if source and step.is_hand_written else None
             (source if source and not step.is_hand_written else step).assembler = job
         steps.append(step)
     is_hidden = "-wrapper" in words  # then every job starts with the wrapper's name

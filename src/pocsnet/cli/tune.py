@@ -57,6 +57,7 @@ def tune(
     shared.keep_sources(assembler, [source], [output])
     text, name = shared.read_input(source)
 
+    from pocsnet.asm.expansion import require_same
     from pocsnet.asm.source import encode
     from pocsnet.files import refuse_unwritable, replacing
     from pocsnet.regions.program import read_program
@@ -71,18 +72,20 @@ def tune(
         benchmark = Benchmark(bench, cc, run, assembler.include, assembler.define, assembler.cpp)
         linker = Linker(benchmark, Path(folder))
         before = linker.assemble(text, name)
-        tuner = Tuner(read_program(text, name, linker.isa, assembler), linker, options)
-        tuned = tuner.tune(before, seconds, display)
+        program = read_program(text, name, linker.isa, assembler)
+        if assembler.expand:  # the options of --cc may give the input another meaning
+            require_same(before, linker.assemble(program.source.text, name), name)
+        tuned = Tuner(program, linker, options).tune(before, seconds, display)
     if is_piped:
         sys.stdout.buffer.write(encode(tuned.text))
     else:
         with replacing(output) as scratch:
             scratch.write_bytes(encode(tuned.text))
-    tell("\n".join(_summary(tuned)))
+    tell("\n".join(_summary(tuned, assembler.expand)))
 
 
-def _summary(tuned: "Tuned") -> list[str]:
-    unchanged = "the output is the input, unchanged"
+def _summary(tuned: "Tuned", is_expanded: bool) -> list[str]:
+    unchanged = f"the output is the input, {'only expanded' if is_expanded else 'unchanged'}"
     if not tuned.heat:
         return [f"no hot block has a second valid order; {unchanged}"]
     hottest = sorted(tuned.heat, key=tuned.heat.__getitem__, reverse=True)

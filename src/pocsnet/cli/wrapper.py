@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pocsnet.asm.assembler import Assembler, AssemblyError
+from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.markers import with_line_markers
 from pocsnet.asm.source import decode, encode, lex, read_text
@@ -20,8 +21,13 @@ from pocsnet.cli.compiler import Job, UnsureError, run
 from pocsnet.cli.progress import announce_compilation, tell
 from pocsnet.cli.steps import Step
 from pocsnet.cpu import Cpu
+from pocsnet.errors import InputError
 from pocsnet.files import replacing
 from pocsnet.options import Options
+
+if TYPE_CHECKING:
+    from pocsnet.asm.expansion import Expansion
+    from pocsnet.regions.program import Program
 
 # What an assembler need not do when pocsnet only reads a file with it: debug data, listings, -v.
 _NOT_FOR_READING = re.compile(r"--?g.*|-debug-info-kind=.*|-a[cdghlmns]*(=.*)?|-v|.*fatal-warnings")
@@ -39,7 +45,7 @@ class Wrapper:
     scratch: Path
     environment: dict[str, str]
     records: list[Any] = field(default_factory=list)
-    unscheduled: list[str] = field(default_factory=list)  # the reason for each such file
+    notes: list[str] = field(default_factory=list)  # on files that were not fully scheduled
     # Loading the scheduler takes about as long as compiling a file, so the two overlap.
     _loader: Thread = field(
         default_factory=lambda: Thread(target=import_module, args=["pocsnet.cli.run"])
@@ -62,8 +68,8 @@ class Wrapper:
         finally:
             self._loader.join()  # an import fails noisily once the interpreter is shutting down
         if not status:
-            for reason in self.unscheduled:
-                tell(f"pocsnet: left unscheduled: {reason}")
+            for note in self.notes:
+                tell(f"pocsnet: {note}")
             if self.report:
                 from pocsnet.report.writing import write_report
 
@@ -106,8 +112,9 @@ class Wrapper:
         ]
         self._run(replace(job, words=tuple(words)).writing(staged))
         name = [*job.values("-main-file-name"), *job.values("-dumpbase"), staged.name][0]
-        text = decode(staged.read_bytes())
-        staged.write_bytes(encode(self._scheduled(text, name, step)))
+        text, reader = decode(staged.read_bytes()), self._reader(step.assembler)
+        if program := self._read(text, name, reader):
+            staged.write_bytes(encode(self._scheduled(program)))
 
     def _assemble_hand_written(self, step: Step, staged: Path) -> None:
         job, (source,) = step.job, step.job.inputs
@@ -116,35 +123,69 @@ class Wrapper:
         # The preprocessor's output starts with the user's name for the file.
         marker = self.scratch in Path(source).parents and re.match(r'# \d+ "(.*)"', text)
         name = marker[1] if marker else source
-        text = with_line_markers(lex(text, name, get_isa(self.cpu.isa).syntax.comments))
-        if (scheduled := self._scheduled(text, name, step)) != text:
+        program = self._read_hand_written(text, name, step)
+        if program and (scheduled := self._scheduled(program)) != program.source.text:
             (copy := self.scratch / "scheduled.s").write_bytes(encode(scheduled))
             again = replace(job, words=(*job.without("-o")[:-1], str(copy)))
             self._assemble_generated(again.writing(staged), is_quiet=True)
 
-    def _scheduled(self, text: str, name: str, step: Step) -> str:
+    def _read_hand_written(self, text: str, name: str, step: Step) -> "Program | None":
+        """Its expansion, if the compiler's own assembler makes the same object of that."""
         self._loader.join()
+        from pocsnet.asm.expansion import Layout, expand_to_match
+
+        isa, commented = get_isa(self.cpu.isa), text
+        judge, reader = self._own_assembler(step.job), self._reader(step.job)
+        if cpp := step.preprocessor:  # again, for the fences, which are comments
+            again = replace(cpp, words=(*cpp.words, "-C")).writing(kept := self.scratch / "kept.s")
+            with suppress(subprocess.CalledProcessError):
+                self._run(again, capture_output=True)
+                commented = read_text(kept)
+        try:
+            original = assemble(text, isa, judge, False)
+            expansion = expand_to_match(original, commented, isa, judge, Layout(name, "", True))
+        except InputError as error:
+            if commented.count("pocsnet:") != text.count("pocsnet:"):
+                self.notes.append(f"left unscheduled: {error}")
+                return None
+            self.notes.append(f"left unexpanded: {error}")
+            marked = with_line_markers(lex(text, name, isa.syntax.comments))
+            return self._read(marked, name, reader)
+        return self._read(expansion, name, reader)
+
+    def _read(self, code: "str | Expansion", name: str, reader: Assembler) -> "Program | None":
+        self._loader.join()
+        from pocsnet.regions.program import read_expansion, read_program
+
+        isa = get_isa(self.cpu.isa)
+        try:
+            if isinstance(code, str):
+                return read_program(code, f"{name} (assembly)", isa, reader)
+            return read_expansion(code, name, isa, reader)
+        except AssemblyError as error:
+            self.notes.append(f"left unscheduled: {error}")
+            return None
+
+    def _scheduled(self, program: "Program") -> str:
         from pocsnet.cli.run import Run
 
         announce_compilation()
-        scheduler = Run(self.cpu, self.options, self._reader(step.assembler), False, self.report)
-        try:
-            result = scheduler.schedule_text(text, f"{name} (assembly)", self.threads)
-        except AssemblyError as error:
-            self.unscheduled.append(str(error))
-            return text
+        scheduler = Run(self.cpu, self.options, program.assembler, False, self.report)
+        result = scheduler.schedule(program, self.threads)
         self.records.append(result.record)
         return result.text
 
     def _reader(self, job: Job | None) -> Assembler:
         """The compiler's own assembler, unless the user has chosen another."""
-        if job is None:
-            return self.assembler
+        own = self._own_assembler(job) if job else self.assembler
+        return replace(own, command=self.assembler.command or own.command)
+
+    def _own_assembler(self, job: Job) -> Assembler:
         words = job.without("-o", "-split-dwarf-output", "-dwarf-debug-flags")[:-1]
-        own = tuple(word for word in words if not _NOT_FOR_READING.fullmatch(word))
+        command = tuple(word for word in words if not _NOT_FOR_READING.fullmatch(word))
         folders = job.values("-I") + [word[2:] for word in words if re.match("-I.", word)]
-        include = tuple(map(Path, folders))
-        return replace(self.assembler, command=self.assembler.command or own, include=include)
+        environment = self.environment | job.environment
+        return Assembler(command, tuple(map(Path, folders)), environment=environment)
 
     def _run(self, job: Job, **streams: Any) -> subprocess.CompletedProcess[bytes]:
         return run(job.words, env=self.environment | job.environment, check=True, **streams)

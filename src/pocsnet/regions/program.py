@@ -1,10 +1,12 @@
 """A source file, read: its statements, what they do, its basic blocks, and what must stay put."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pocsnet.asm.assembler import Assembler, AssemblyError
 from pocsnet.asm.definitions import Definitions, read_definitions
@@ -23,6 +25,11 @@ from pocsnet.regions.errata import affected_steps, errata_avoided
 from pocsnet.regions.pins import find_pins
 from pocsnet.regions.references import References
 
+if TYPE_CHECKING:
+    from pocsnet.asm.expansion import Expansion
+
+_PREPROCESSOR_LINE = re.compile(r"^[ \t]*#[ \t]*(?:define|include|ifn?def)\b", re.M)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -38,6 +45,7 @@ class Program:
     rules: Mapping[int, Rule]
     blocks: list[Block]
     phrases: Phrasebook
+    input: Source  # as the user gave it: `source`, unless that is its expansion
 
     @property
     def steps(self) -> list[Step | None]:
@@ -77,7 +85,8 @@ class Program:
         if name:
             assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
         name = name or source.name
-        return _read(text, name, self.isa, assembler, source.preprocessed, self.phrases)
+        source = lex(text, name, self.isa.syntax.comments, source.preprocessed, self.phrases)
+        return _read(source, self.isa, assembler, self.phrases)
 
 
 def read_program(text: str, name: str, isa: Target, assembler: Assembler | None = None) -> Program:
@@ -87,14 +96,8 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
     """
     assembler = assembler or Assembler()
     assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
-    preprocessed = assembler.cpp or name.endswith(PREPROCESSED_SUFFIXES)
     try:
-        if assembler.expand:
-            from pocsnet.asm.expansion import expand
-
-            text = expand(text, name, isa, assembler, preprocessed).text
-            assembler, preprocessed = Assembler(assembler.command, assembler.include), False
-        return _read(text, name, isa, assembler, preprocessed, Phrasebook(Phrases))
+        return _read_as(text, name, isa, assembler)
     except AssemblyError as error:
         if assembler.command or not error.statements:
             raise
@@ -102,20 +105,43 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
     for other in (other for other in installed_isas() if other.name != isa.name):
         with suppress(InputError):
             # Conditionals may leave nothing of the file, which any assembler would accept.
-            if _read(text, name, other, assembler, preprocessed, Phrasebook(Phrases)).blocks:
+            if _read_as(text, name, other, assembler).blocks:
                 break
     else:
         if dialect := foreign_dialect(text):
             raise InputError(f"{refusal}; {dialect}")
         hint = "if your own assembler accepts this spelling, name it with --assembler"
+        if not _is_preprocessed(name, assembler) and _PREPROCESSOR_LINE.search(text):
+            hint = "the file has preprocessor lines, which only --cpp or the suffix .S runs"
         raise AssemblyError(f"{refusal} ({hint})", refusal.statements)
     raise InputError(f"{name}: this is {other.name} assembly, but the CPU runs {isa.name}")
 
 
-def _read(
-    text: str, name: str, isa: Target, assembler: Assembler, preprocessed: bool, phrases: Phrasebook
-) -> Program:
-    source = lex(text, name, isa.syntax.comments, preprocessed, phrases)
+def read_expansion(expansion: "Expansion", name: str, isa: Target, assembler: Assembler) -> Program:
+    """Its lines are numbered as those of the file `name`, from which it was made."""
+    phrases = Phrasebook(Phrases)
+    source = replace(
+        lex(expansion.text, name, isa.syntax.comments, False, phrases), origins=expansion.lines
+    )
+    return _read(source, isa, replace(assembler, define=(), cpp=False, expand=False), phrases)
+
+
+def _is_preprocessed(name: str, assembler: Assembler) -> bool:
+    return assembler.cpp or name.endswith(PREPROCESSED_SUFFIXES)
+
+
+def _read_as(text: str, name: str, isa: Target, assembler: Assembler) -> Program:
+    phrases = Phrasebook(Phrases)
+    source = lex(text, name, isa.syntax.comments, _is_preprocessed(name, assembler), phrases)
+    if not assembler.expand:
+        return _read(source, isa, assembler, phrases)
+    from pocsnet.asm.expansion import expand
+
+    program = read_expansion(expand(source, isa, assembler), name, isa, assembler)
+    return replace(program, input=source)
+
+
+def _read(source: Source, isa: Target, assembler: Assembler, phrases: Phrasebook) -> Program:
     definitions = read_definitions(source, isa, assembler)
     opaque = definitions.opaque(source)
     probed = probe(source, isa, assembler, definitions, opaque)
@@ -123,5 +149,5 @@ def _read(
     rules = read_rules(source, isa)
     blocks = find_blocks(source, probed, labels, rules)
     return Program(
-        source, isa, assembler, definitions, probed, opaque, labels, rules, blocks, phrases
+        source, isa, assembler, definitions, probed, opaque, labels, rules, blocks, phrases, source
     )

@@ -64,11 +64,12 @@ def _interest(result: Result) -> tuple[float, float]:
 
 
 def _block_at(program: Program, line: int) -> int:
-    """The first block that reaches this line, so that a label selects the block under it."""
+    """That of the first instruction from this line on, so a label selects the block under it."""
     source = program.source
-    for number, block in enumerate(program.blocks):
-        if source.line(block.indices[-1]) >= line:
-            return number
+    blocks = enumerate(program.blocks)
+    places = ((source.line(index), number) for number, block in blocks for index in block.indices)
+    if nearest := min((place for place in places if place[0] >= line), default=None):
+        return nearest[1]
     raise InputError(f"{source.name}:{line}: there is no instruction on or after this line")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pocsnet.cpu import Cpu
 from pocsnet.pipeline import Scheduled
+from pocsnet.report.hints import hints
 from pocsnet.report.text import shown
 from pocsnet.transforms.plan import Verdict
 
@@ -16,6 +17,7 @@ class Summary:
     verdicts: Counter[str] = field(default_factory=Counter)
     held: Counter[str] = field(default_factory=Counter)  # statements that could not move, by reason
     causes: Counter[str] = field(default_factory=Counter)  # those that one line is to blame for
+    hints: Counter[str] = field(default_factory=Counter)
     before: float = 0
     after: float = 0
     bound: float = 0
@@ -45,11 +47,14 @@ class Summary:
         ]
         if self.untimed:
             lines.append(f"instructions with no timing, given the default: {self.untimed:,}")
-        return lines
+        return lines + [hint.format(count) for hint, count in self.hints.items()]
 
 
 def summarise(scheduled: Scheduled) -> Summary:
-    summary, held = Summary(), Counter(scheduled.program.opaque.values())
+    summary, held = (
+        Summary(hints=hints(scheduled.program)),
+        Counter(scheduled.program.opaque.values()),
+    )
     for number, result in scheduled.blocks.items():
         block = scheduled.program.blocks[number]
         summary.verdicts[result.verdict] += 1

@@ -84,7 +84,7 @@ class Linker:
         source = self.folder / ("code.S" if preprocess else "code.s")
         source.write_bytes(encode(_CLANG_ONLY.sub("", text.removeprefix("\ufeff"))))
         failure = f"{name} does not assemble for {self.isa.name} with {self._command[0]}"
-        options = [f"-I{Path(name).parent}"]
+        options = [f"-I{Path(name).parent}", "-g0"]
         if source.suffix == ".s":  # without the preprocessor, -D defines a symbol
             options += [f"-Wa,-defsym,{one}" for one in symbol_definitions(self.benchmark.define)]
         try:

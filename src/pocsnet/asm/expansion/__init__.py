@@ -5,8 +5,10 @@ own sequences for pseudo-instructions, and forgets where each line came from. It
 assembler has to make the same object of it as of the input.
 """
 
+import re
 import shlex
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,68 +22,65 @@ from pocsnet.asm.assembler import (
     symbol_definitions,
 )
 from pocsnet.asm.expansion.comparison import difference
-from pocsnet.asm.expansion.expander import Expanded, Expander
+from pocsnet.asm.expansion.expander import Expander
 from pocsnet.asm.expansion.expressions import evaluate
-from pocsnet.asm.expansion.listing import GENERATED, listing
+from pocsnet.asm.expansion.listing import GENERATED, Layout, listing
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.markers import quoted
-from pocsnet.asm.source import lex
+from pocsnet.asm.source import Source
 from pocsnet.errors import InputError
+
+_DEFSYM = re.compile(r"-defsym[ =,]([^\s,]+=[^\s,]+)")
 
 
 @dataclass(frozen=True)
 class Expansion:
-    text: str
-    origins: list[Expanded]  # for each of its lines
+    text: str  # it needs no definitions, and no include folders except for `.incbin`
+    lines: tuple[int, ...]  # for each of its lines, the line of the input that it stands for
 
 
 def is_generated(text: str) -> bool:
     return text[3:].startswith(GENERATED)
 
 
-def expand(text: str, name: str, isa: Target, assembler: Assembler, preprocess: bool) -> Expansion:
-    """The result needs no definitions, and no include folders except for `.incbin`."""
-    lex(text, name, isa.syntax.comments, preprocess)  # it refuses what is not text
-    text = text.removeprefix("\ufeff")
+def expand(source: Source, isa: Target, assembler: Assembler) -> Expansion:
+    """Expand a user's file. With no assembler named, GNU as may stand in for the bundled one."""
+    text, name, preprocess = source.text.removeprefix("\ufeff"), source.name, source.preprocessed
     judge, original = _assembled(text, name, isa, assembler, preprocess)
-    symbols = [] if preprocess else symbol_definitions(assembler.define)
     if preprocess:
         text = preprocessed(text, isa, assembler, "-C").replace(quoted(PROBE), quoted(name))
-    options = (shlex.quote(f"-D{definition}") for definition in assembler.define)
-    heading = " ".join([name, *["with"] * bool(assembler.define), *options])
-    return expand_to_match(original, text, name, isa, replace(judge, define=()), symbols, heading)
+        judge = replace(judge, define=())
+    options = shlex.join(f"-D{definition}" for definition in assembler.define)
+    return expand_to_match(original, text, isa, judge, Layout(name, options, False))
 
 
 def expand_to_match(
-    original: elf.Object,
-    text: str,
-    name: str,
-    isa: Target,
-    judge: Assembler,
-    symbols: list[str],
-    heading: str,
+    original: elf.Object, text: str, isa: Target, judge: Assembler, layout: Layout
 ) -> Expansion:
-    """Expand preprocessed text so that `judge` makes the `original` object of it.
-
-    `symbols` are NAME=VALUE. The result assigns them, unless the judge's own command does.
-    """
-    pairs = (definition.split("=", 1) for definition in symbols)
-    given = {key: value for key, number in pairs if (value := evaluate(number, {})) is not None}
-    own = {key: given[key] for key in given if f"{key}=" not in " ".join(judge.command)}
+    """Expand text that needs no preprocessor, so that `judge` makes the `original` object of it."""
+    assigned = _values(symbol_definitions(judge.define))
+    given = _values(_DEFSYM.findall(" ".join(judge.command))) | assigned
     failures = []
     is_llvm = not judge.command or any("clang" in word for word in judge.command[:2])
     for is_gnu in (not is_llvm, is_llvm):  # a command's name does not tell for sure what it runs
         try:
             expander = Expander(isa, judge.include, given, is_gnu)
-            expander.read(text, name)
-            constants = own | expander.symbols.hoisted
-            rows = [*listing(heading, constants, expander.output, name, isa.syntax.comments)]
-            result = Expansion("".join(f"{row}\n" for row, _ in rows), [one for _, one in rows])
-            _verify(result, original, name, isa, judge)
+            expander.read(text, layout.name)
+            constants = assigned | expander.symbols.hoisted
+            rows, lines = zip(
+                *listing(constants, expander.output, layout, isa.syntax.comments), strict=True
+            )
+            result = Expansion("\n".join(rows) + "\n", lines)
+            _verify(result, original, layout.name, isa, replace(judge, define=()))
             return result
         except InputError as error:
             failures.append(error)
     raise failures[0]
+
+
+def _values(definitions: Iterable[str]) -> dict[str, int]:
+    pairs = (definition.split("=", 1) for definition in definitions)
+    return {name: value for name, text in pairs if (value := evaluate(text, {})) is not None}
 
 
 def _verify(
@@ -90,17 +89,23 @@ def _verify(
     try:
         built = assemble(result.text, isa, judge, False)
     except AssemblyError as error:
-        lines = [result.origins[at].line for at in error.statements if at < len(result.origins)]
-        where = f"{lines[0].place}: cannot expand this: `{lines[0].text[:200]}`" if lines else name
-        raise InputError(f"{where} does not assemble after expansion: {error}") from None
-    if found := difference(original, built):
+        place = "".join(f":{line}" for at in error.statements[:1] for line in result.lines[at:][:1])
+        raise InputError(
+            f"{name}{place}: cannot be expanded, since the result does not assemble: {error}"
+            + _culprit(result.text, error)
+        ) from None
+    require_same(original, built, name)
+
+
+def require_same(original: elf.Object, expanded: elf.Object, name: str) -> None:
+    if found := difference(original, expanded):
         raise InputError(f"{name}: cannot be expanded, since that would change {found}")
 
 
 def _assembled(
     text: str, name: str, isa: Target, assembler: Assembler, preprocess: bool
 ) -> tuple[Assembler, elf.Object]:
-    """The input's object, and who made it. GNU as may know a macro that LLVM does not."""
+    """The input's object, and who made it."""
     try:
         return assembler, assemble(text, isa, assembler, preprocess)
     except AssemblyError as error:
@@ -110,8 +115,10 @@ def _assembled(
             with suppress(AssemblyError):
                 gnu = replace(assembler, command=(command,))
                 return gnu, assemble(text, isa, gnu, preprocess)
-    if not refusal.statements:
-        raise AssemblyError(f"{name}: {refusal}")
-    line = refusal.statements[0]
-    culprit = "".join(text.split("\n")[line : line + 1]).strip()[:200]
-    raise AssemblyError(f"{name}:{line + 1}: {refusal}: {culprit}", refusal.statements)
+    place = "".join(f":{at + 1}" for at in refusal.statements[:1])
+    raise AssemblyError(f"{name}{place}: {refusal}{_culprit(text, refusal)}", refusal.statements)
+
+
+def _culprit(text: str, error: AssemblyError) -> str:
+    lines = (line for at in error.statements[:1] for line in text.split("\n")[at : at + 1])
+    return "".join(f": {' '.join(line.partition('//')[0].split()):.200}" for line in lines)

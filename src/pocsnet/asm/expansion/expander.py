@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pocsnet.asm.assembler import MAX_NESTING
-from pocsnet.asm.expansion import templates
 from pocsnet.asm.expansion.lines import Line, Place, read_lines, split
 from pocsnet.asm.expansion.symbols import Symbols
+from pocsnet.asm.expansion.templates import Dialect, Macro, arguments, define, substituted
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import NAME, STRING, TEMPLATE_DEPTH, read_text
 from pocsnet.errors import InputError
@@ -64,8 +64,8 @@ class Expander:
         self.output: list[Expanded] = []
         self.symbols = Symbols(isa, given)
         self._comments, self._folders = isa.syntax.comments, folders
-        self._dialect = templates.Dialect(is_gnu, False, self.symbols.value_of)
-        self._macros: dict[str, templates.Macro] = {}
+        self._dialect = Dialect(is_gnu, False, self.symbols.value_of)
+        self._macros: dict[str, Macro] = {}
         self._calls: tuple[Call, ...] = ()
         self._depth = self._undecided = self._call_count = self._local_count = self._added = 0
         self._has_ended = False
@@ -174,15 +174,15 @@ class Expander:
 
     def _template(self, line: Line, word: str, rest: str, body: list[Line]) -> None:
         if word == ".macro":
-            macro = templates.define(rest, body, self._dialect)
+            macro = define(rest, body, self._dialect)
             self._macros[self._key(macro.name)] = macro
         elif word in (".irp", ".irpc"):
             name, items = _parts(rest)
             items = items.removeprefix(",").strip()
-            values = [*templates.arguments(items, self._dialect)]
+            values = [*arguments(items, self._dialect)]
             for count, value in enumerate((values if word == ".irp" else "".join(values)) or [""]):
                 named = {name: value, "@": str(self._call_count), "+": str(count)}
-                if not self._nested(line, self._substituted(body, named)):
+                if not self._nested(line, substituted(body, named, self._dialect)):
                     break
         elif (repeats := self.symbols.value_of(rest)) is None:  # it depends on addresses
             self._emit(line, f"{word} {self.symbols.resolved(word, rest)}")
@@ -193,11 +193,11 @@ class Expander:
         else:
             is_counted = any("\\+" in one.text for one in body)
             for count in range(repeats):
-                lines = self._substituted(body, {"+": str(count)}) if is_counted else body
+                lines = substituted(body, {"+": str(count)}, self._dialect) if is_counted else body
                 if not self._nested(line, lines):
                     break
 
-    def _call(self, line: Line, macro: templates.Macro, text: str) -> None:
+    def _call(self, line: Line, macro: Macro, text: str) -> None:
         values = macro.bind(text, self._dialect)
         values |= {"@": str(self._call_count), "+": str(macro.calls)}
         self._call_count += 1
@@ -213,11 +213,8 @@ class Expander:
         if line.comment:
             self._emit(line, "")
         outer, self._calls = self._calls, (*self._calls, Call(macro.name, line.place))
-        self._nested(line, self._substituted(body, values))
+        self._nested(line, substituted(body, values, self._dialect))
         self._calls = outer
-
-    def _substituted(self, body: Sequence[Line], values: Mapping[str, str]) -> list[Line]:
-        return templates.substituted(body, values, self._dialect.is_alternate)
 
     def _include(self, line: Line, name: str) -> None:
         paths = (folder / name for folder in (Path(), *self._folders))

@@ -21,7 +21,7 @@ _NAMES_ONLY = DECLARATIONS | SECTION_WORDS | {".local", ".internal", ".file", ".
 
 class Symbols:
     """An assignment would end a block. So a constant is replaced wherever it is used, and is
-    assigned only once, ahead of the code, to keep it in the symbol table.
+    assigned once, ahead of the code, to keep it in the symbol table.
     """
 
     def __init__(self, isa: Target, given: Mapping[str, int]) -> None:
@@ -45,20 +45,18 @@ class Symbols:
 
     def assign(self, word: str, name: str, expression: str, is_certain: bool) -> list[str]:
         """The statements that have to stand in the assignment's place."""
-        value, text = self.value_of(expression), self._replaced(expression)
+        value, text = self.value_of(expression), self._replaced(expression, False)
         self.defined.add(name)
-        older = self.values.pop(name, None)
+        self.values.pop(name, None)
         self._registers.pop(name, None)
         if text[:1] == "%" and self.isa.register(text) is not None:
             self._registers[name] = text
             return []
         if value is not None and is_certain:
             self.values[name] = value
-            if name not in self._in_place and self.isa.register(name) is None:
+            if name not in self._in_place:
                 self.hoisted[name] = value
                 return []
-        if is_certain or older is None:
-            self.hoisted.pop(name, None)
         self._in_place.add(name)
         return [f"{name} = {text}" if word == "=" else f"{word} {name}, {text}"]
 
@@ -69,21 +67,32 @@ class Symbols:
         is_code = word[0] != "." or word.startswith(".cfi_")
         if is_code and self._aliases:
             operands = with_registers(word, operands, self._aliases)
-        operands = self._replaced(operands)
+        operands = self._replaced(operands, is_code)
         return _ARITHMETIC.sub(_folded, operands) if is_code and "'" not in operands else operands
 
-    def _replaced(self, text: str) -> str:
-        return _SYMBOL.sub(self._replacement, text)
+    def _replaced(self, text: str, is_code: bool) -> str:
+        def replacement(found: re.Match[str]) -> str:
+            name = found[2]
+            if name in self.values or name in self._registers:
+                before = text[: found.start(2)]
+                if not (is_code and self._may_be_register(name, before, text)):
+                    return found[1] + (self._registers.get(name) or _operand(self.values[name]))
+            self._in_place.add(name)
+            return found[0]
 
-    def _replacement(self, found: re.Match[str]) -> str:
-        name = found[2]
-        if name in self._registers:
-            return self._registers[name]
-        if name in self.values and self.isa.register(name) is None:
-            number = spelled(self.values[name])
-            return found[1] + (f"({number})" if number[0] == "-" else number)
-        self._in_place.add(name)
-        return found[0]
+        return _SYMBOL.sub(replacement, text)
+
+    def _may_be_register(self, name: str, before: str, operands: str) -> bool:
+        """A constant may have a register's name, as SHA-1's K1 has that of a mask register."""
+        if self.isa.register(name) is None:
+            return False
+        if name in self._registers or self.isa.syntax.results_come_last(operands):
+            return before.endswith("%")  # in that syntax every register has this sign
+        return not re.search(r"[#$][^,]*$", before)
+
+
+def _operand(value: int) -> str:
+    return f"({spelled(value)})" if value < 0 else spelled(value)
 
 
 def spelled(value: int) -> str:

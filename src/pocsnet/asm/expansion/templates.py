@@ -16,7 +16,12 @@ _PARAMETER = re.compile(rf"[\s,]*({NAME}+)\s*(?::\s*(\w+)\s*)?(=\s*)?")
 _BRACKETED = re.compile(r"<((?:!.|<(?:!.|[^>])*>|[^>])*)>")
 _SEPARATOR = re.compile(r"\s*,?\s*")
 _ESCAPED = rf"\\\(\)|\\([@+]|{NAME}+)"
-_REFERENCE = {False: re.compile(_ESCAPED), True: re.compile(rf"{_ESCAPED}|&?({NAME}+)&?")}
+_REFERENCES = {  # by `is_gnu` and `is_alternate`
+    (False, False): re.compile(_ESCAPED),
+    (False, True): re.compile(rf"{_ESCAPED}|({NAME}+)&?"),
+    (True, False): re.compile(rf"{_ESCAPED}|&({NAME}+)&?"),
+    (True, True): re.compile(rf"{_ESCAPED}|&({NAME}+)&?|({NAME}+)"),
+}
 
 
 class Dialect(NamedTuple):
@@ -107,16 +112,16 @@ def _bare_argument(text: str, start: int, is_gnu: bool) -> tuple[str, int]:
     return value, len(text)
 
 
-def substituted(body: Sequence[Line], values: Mapping[str, str], is_alternate: bool) -> list[Line]:
+def substituted(body: Sequence[Line], values: Mapping[str, str], dialect: Dialect) -> list[Line]:
     """`values` also has the counters `@` and `+`, where they apply."""
 
     def replacement(found: re.Match[str]) -> str:
         return values.get(found[found.lastindex], found[0]) if found.lastindex else ""
 
-    pattern = _REFERENCE[is_alternate]
+    pattern = _REFERENCES[dialect.is_gnu, dialect.is_alternate]
     return [
         Line(line.place, pattern.sub(replacement, line.text).strip(), line.comment)
-        if "\\" in line.text or (is_alternate and line.text)
+        if "\\" in line.text or "&" in line.text or (dialect.is_alternate and line.text)
         else line
         for line in body
     ]

@@ -24,6 +24,10 @@ _SIGNS = (
         f"this is 32-bit Arm assembly; {_USE_64}, so build for AArch64",
     ),
     (r"\b(push|pop)l?\s+%?e[a-ds][ipx]\b", f"this is 32-bit x86 assembly; {_USE_64}"),
+    (
+        r"\b[bhsdqvwx]<\\?\w+>",
+        "the file has SLOTHY's symbolic registers, such as X<name>; give each a real register",
+    ),
     (r'\.attribute\s+\w+, *"rv32', f"this is RV32 assembly; {_USE_64}"),
 )
 
