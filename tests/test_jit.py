@@ -1,5 +1,6 @@
 """The kernel cache serves the code that the source describes, or none."""
 
+import gc
 import importlib
 import sys
 
@@ -96,6 +97,23 @@ def test_an_edit_that_no_kernel_reaches_compiles_nothing(load):
     load(imports, result, other.format(1))()
     edited = "# a comment\nLIMIT = 3\ndef parse(): return LIMIT\n" + other.format(1)
     assert outcome(load(imports, result, edited)) == (1, "loaded")
+
+
+def test_a_kernel_serves_both_python_and_other_kernels(load):
+    parts = ("from .other import g", "g(x) + 1", "@numeric\ndef g(x): return 2 * x", "x")
+    for how in ("compiled", "loaded"):
+        caller, called = load(*parts), sys.modules["sample.other"].g
+        assert [outcome(called, 3), outcome(caller, 3)] == [(6, how), (7, how)]
+    assert caller(0.25) == 1.5
+    assert gc.isenabled()
+
+
+def test_a_callee_can_print_and_raise(load, capsys):
+    other = "@kernel\ndef g(x):\n print(x)\n raise ValueError(x)"
+    for _ in ("compiled", "loaded"):
+        with pytest.raises(ValueError, match="5"):
+            load("from .other import g", "g(x)", other, "x")(5)
+    assert capsys.readouterr().out == "5\n5\n"
 
 
 def test_code_compiled_from_a_reassigned_global_is_not_stored(load):

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
-
-from pocsnet.jit.cache import KernelCache
+from pocsnet.jit.linking import Kernel, callee
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _VECTOR_SUMS = {"reassoc", "contract"}
 
 
@@ -41,16 +40,9 @@ def fused(function: Function) -> Function:
     A call that is not inlined copies every field of every array in its named tuples, which costs
     more than the whole of a small projection.
     """
-    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
-    return cast(Function, _compiler(fastmath=_VECTOR_SUMS, **options)(function))
-
-
-def _compiler(**options: Any) -> Any:
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(**options)
+    options = {"forceinline": True, "_nrt": False, "fastmath": _VECTOR_SUMS}
+    return cast(Function, callee(function, _OPTIONS | options))
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    dispatcher = _compiler(**options)(function)
-    dispatcher._cache = KernelCache(dispatcher)
-    return cast(Function, dispatcher)
+    return cast(Function, Kernel(function, {}, _OPTIONS | options))
