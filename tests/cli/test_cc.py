@@ -10,7 +10,7 @@ from shuffling import CPUS
 from toolchains import EACH_COMPILER, PROGRAMS, driver, output_of, run
 
 from pocsnet.cli.cc import cc
-from pocsnet.cli.compiler import UnsureError, ask
+from pocsnet.cli.compiler import UnsureError, ask, through_assembly
 from pocsnet.cli.steps import steps_of
 from pocsnet.cli.wrapper import Wrapper
 
@@ -99,9 +99,15 @@ def test_debug_lines_of_a_hand_written_file_stay_right(project):
         ("gcc -E leaf.c", "passed"),
         ("gcc -MM leaf.c", "passed"),
         ("gcc flags -o program", "passed"),
-        ("gcc -flto=auto -c leaf.c", "passed"),
-        ("clang-22 -flto -c leaf.c", "passed"),
-        ("clang-22 -S -emit-llvm leaf.c", "passed"),
+        ("gcc -flto=auto -c leaf.c", "unsure"),
+        ("clang-22 -flto -c leaf.c", "unsure"),
+        ("clang-22 -S -emit-llvm leaf.c", "unsure"),
+        ("gcc -flto flags -o program", "unsure"),
+        ("gcc -flto -E leaf.c", "passed"),
+        ("clang-22 flags -o program", "passed"),
+        ("clang-22 -c empty.h", "passed"),
+        ("clang-22 -dumpmachine", "passed"),
+        ("echo -c leaf.c", "unsure"),
         ("gcc -c empty.h", "passed"),
         ("gcc --version -c leaf.c", "passed"),
         ("gcc -### -c leaf.c", "passed"),
@@ -124,7 +130,8 @@ def test_which_calls_are_scheduled(command, verdict, project, monkeypatch, tmp_p
     monkeypatch.chdir(project)
     words, scratch = command.split(), tmp_path_factory.mktemp("scratch")
     try:
-        found = "scheduled" if steps_of(words, ask(words, scratch), scratch) else "passed"
+        plan = through_assembly(ask(words, scratch), words, scratch)
+        found = "scheduled" if steps_of(words, plan, scratch) else "passed"
     except UnsureError:
         found = "unsure"
     assert found == verdict
@@ -223,7 +230,7 @@ def wrapper_for(project, monkeypatch):
     """What a command would be scheduled with."""
     chosen = []
     monkeypatch.chdir(project)
-    monkeypatch.setattr(Wrapper, "run", lambda self, steps: chosen.append(self))
+    monkeypatch.setattr(Wrapper, "run", lambda self, steps: chosen.append(self.rescheduler()))
 
     def wrapper_for(cpu, command):
         with pytest.raises(SystemExit):

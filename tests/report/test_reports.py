@@ -13,8 +13,9 @@ from pocsnet.deps.graph import Memory
 from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import schedule_program
 from pocsnet.regions.program import read_program
+from pocsnet.report.heat import Heat
 from pocsnet.report.records import describe
-from pocsnet.report.writing import write_report
+from pocsnet.report.writing import add_to_report, write_report
 
 HOSTILE = "</script><img/src='x'/onerror=alert(1)><!--$style&amp;"
 BODY = "ldr x0, [x1]\nadd x0, x0, #1\nldr x2, [x1, #8]\nadd x2, x2, #1\nret\n"
@@ -75,7 +76,8 @@ def test_the_json_report_describes_the_output(tmp_path):
 
 
 def test_the_manual_documents_every_key(tmp_path):
-    write_report(tmp_path / "r.json", [record(function("f"))])
+    hot = record(function("f"))._replace(hot=[Heat("f", 1, 0.1)])
+    add_to_report(tmp_path / "r.json", [hot], "checksum", "f.o")
     manual = (EXAMPLE.parents[1] / "docs" / "reports.md").read_text()
     keys = set(re.findall(r'"(\w+)":', (tmp_path / "r.json").read_text()))
     assert [key for key in keys if f"`{key}`" not in manual] == []
@@ -147,3 +149,15 @@ def test_a_browser_ranks_5000_blocks_and_shows_hostile_names_as_text(tmp_path):
     assert (page.count("script"), page.count("img")) == (2, 0)
     assert page.count("timeline") == 2
     assert page.count("canvas") == 1
+
+
+@pytest.mark.needs("chromium")
+def test_a_browser_ranks_a_builds_functions_by_weighted_saving(tmp_path):
+    for name, body, saving in (("large", BODY * 5, 0.01), ("small", BODY, 0.2)):
+        file = record(function(name, body), name=f"{name}.s")
+        hot = file._replace(hot=[Heat(name, 0.5, saving)])
+        add_to_report(tmp_path / "r.html", [hot], "checksum", f"{name}.o")
+    page = rendered(tmp_path / "r.html")
+    names = [fields["title"] for _, fields in page.tags if fields.get("class") == "function"]
+    assert names == ["small", "large"]
+    assert any("21.00% in all" in words for words in page.words)

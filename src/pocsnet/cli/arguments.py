@@ -63,6 +63,12 @@ output = partial(click.option, "--output", "-o", type=PATH)
 report = click.option(
     "--report", type=PATH, metavar="FILE.json|FILE.html", help="Write a report of every block."
 )
+profile = click.option(
+    "--profile",
+    type=PATH,
+    metavar="FILE",
+    help='Schedule only hot functions, from `perf report --stdio` or lines of "weight name".',
+)
 assembler = click.option(
     "--assembler",
     metavar="CMD",

@@ -19,7 +19,9 @@ _LINE = re.compile(
 _RESPONSE_WORD = re.compile(r"""(?:\\.|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\S)+""", re.S | re.A)
 _RESPONSE_PART = re.compile(r"""\\.|'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""", re.S)
 _MAX_RESPONSE_DEPTH = 20
-_NO_MACHINE_CODE = re.compile("-E|-fsyntax-only|-emit-llvm|--output-pch.*")
+_NO_MACHINE_CODE = re.compile("-E|-fsyntax-only|-emit-pch|--output-pch.*")
+_BITCODE = re.compile("-emit-llvm(-bc)?$|-plugin-opt=mcpu")
+_QUESTION = re.compile("--?(version|help|target-help|dump|print-)")
 _ENVIRONMENT_PROBE = '#!/bin/sh\nenv -0 > "$0.env"\n'
 
 
@@ -48,13 +50,26 @@ class Job:
         return bool(re.fullmatch(r"collect2|(.*-)?ld(\..*)?", Path(self.words[0]).name))
 
     @property
+    def writes_object(self) -> bool:
+        """Whether it is a compiler that needs no assembler."""
+        return "-emit-obj" in self.words
+
+    @property
+    def defers_code(self) -> bool:
+        """Whether it leaves the instructions to a later optimisation, or is that optimisation."""
+        link_time = [word for word in self.words if re.fullmatch("-flto(=.*)?|-fno-lto", word)]
+        is_deferred = link_time[-1:] not in ([], ["-fno-lto"]) or any(
+            map(_BITCODE.match, self.words)
+        )
+        return is_deferred and not any(map(_NO_MACHINE_CODE.fullmatch, self.words))
+
+    @property
     def writes_assembly(self) -> bool:
         """Whether it generates the final instructions, as opposed to a header's or LTO's data."""
-        link_time = [word for word in self.words if re.fullmatch("-flto(=.*)?|-fno-lto", word)]
         return (
             self.is_compiler
             and self.output not in (None, os.devnull)
-            and link_time[-1:] in ([], ["-fno-lto"])
+            and not self.defers_code
             and ("-S" in self.words or "-cc1" not in self.words)
             and not any(map(_NO_MACHINE_CODE.fullmatch, self.words))
         )
@@ -103,19 +118,24 @@ def ask(command: Sequence[str], scratch: Path) -> Plan:
     if any(word[:1] == "@" and Path(word[1:]).is_fifo() for word in command):
         raise UnsureError("a response file is a pipe, which can be read only once")
     plan = _listed(command, scratch)
-    if any("-emit-obj" in job.words for job in plan.jobs):
-        # Clang's driver chooses the colours, and it cannot see the terminal from here.
-        is_coloured = os.isatty(2) and os.getenv("TERM") != "dumb" and not os.getenv("NO_COLOR")
-        options = ["-via-file-asm", *["-fcolor-diagnostics"] * is_coloured]
-        return replace(plan, jobs=_listed(command, scratch, *options).jobs)
-    is_link = all(job.is_linker for job in plan.jobs)
-    if not is_link and any(w.startswith(f"@{scratch}") for job in plan.jobs for w in job.words):
+    is_known = all(job.is_linker for job in plan.jobs) or any(j.writes_object for j in plan.jobs)
+    if not is_known and any(w.startswith(f"@{scratch}") for job in plan.jobs for w in job.words):
         # GCC answers a response file with others, and has already deleted those.
         direct = _listed(expanded(command), scratch)
         if [job.environment for job in direct.jobs] != [job.environment for job in plan.jobs]:
             raise UnsureError("the driver reads a response file in its own way")
         return direct
     return plan
+
+
+def through_assembly(plan: Plan, command: Sequence[str], scratch: Path) -> Plan:
+    """The same plan, with a compiler and an assembler for each job that is both."""
+    if not any(job.writes_object for job in plan.jobs):
+        return plan
+    # Clang's driver chooses the colours, and it cannot see the terminal from here.
+    is_coloured = os.isatty(2) and os.getenv("TERM") != "dumb" and not os.getenv("NO_COLOR")
+    options = ["-via-file-asm", *["-fcolor-diagnostics"] * is_coloured]
+    return replace(plan, jobs=_listed(command, scratch, *options).jobs)
 
 
 def _listed(command: Sequence[str], scratch: Path, *options: str) -> Plan:
@@ -137,10 +157,10 @@ def _listed(command: Sequence[str], scratch: Path, *options: str) -> Plan:
                 pipe = (str(scratch / f"pipe{len(jobs)}.s"),)
                 job = replace(job, words=words[:-1]).writing(Path(*pipe))
             jobs.append(job)
-    if done.stdout:  # an answer to --version or the like
+    if done.stdout and any(map(_QUESTION.match, expanded(command))):
         return Plan([], "", "")
     is_driver = "COLLECT_GCC" in environment or "InstalledDir: " in listing
-    if done.returncode or "error: " in remarks or not is_driver:
+    if done.returncode or done.stdout or "error: " in remarks or not is_driver:
         raise UnsureError(f"{command[0]} does not list its steps for -###, as GCC and clang do")
     return Plan(jobs, remarks, listing)
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from pocsnet.cpu import Cpu
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
 from pocsnet.options import Options, Scheduler
-from pocsnet.pipeline import schedule_program
+from pocsnet.pipeline import Scheduled, schedule_program
+from pocsnet.profiles import Profile
 from pocsnet.regions.program import Program, read_program
 from pocsnet.report.diff import unified_diff
+from pocsnet.report.heat import heat_of, weights_of
 from pocsnet.report.summary import Summary, summarise
 
 
@@ -40,6 +42,7 @@ class Run:
     assembler: Assembler
     diff: bool
     report: Path | None
+    profile: Profile | None
 
     def execute(
         self, destinations: Mapping[Path, Path | None], kept: Set[Path], jobs: int, source: Path
@@ -78,10 +81,12 @@ class Run:
             if self.report:
                 from pocsnet.report.writing import write_report
 
-                write_report(self.report, [results[path].record for path in sizes])
+                records = [results[path].record for path in sizes]
+                write_report(self.report, records, self.profile.checksum if self.profile else "")
         for path, includer in parts.items():
             tell(f"{path} is left as it is, since {includer} may include it")
-        print("\n".join(summary.lines(self.cpu)), file=sys.stderr)
+        lines = summary.lines(self.cpu) + (summary.profile_lines() if self.profile else [])
+        print("\n".join(lines), file=sys.stderr)
 
     def _schedule_all(
         self, sizes: Mapping[Path, int], jobs: int, advance: Callable[[float], None]
@@ -110,18 +115,27 @@ class Run:
         self, program: Program, threads: int, advance: Callable[..., None] = lambda share: None
     ) -> FileResult:
         text, name = program.source.text, program.source.name
-        scheduled = schedule_program(program, self.cpu, self.options, threads, advance)
+        options, weights = self.options, weights_of(program, self.profile) if self.profile else {}
+        if self.profile:
+            chosen = (one for one in weights if one in (options.functions or weights))
+            options = replace(options, functions=tuple(chosen))
+        if self.profile and not options.functions:
+            scheduled = Scheduled(program, self.cpu, options, {}, program)
+        else:
+            scheduled = schedule_program(program, self.cpu, options, threads, advance)
+        hot = heat_of(scheduled, weights)
         record = None
         if self.report:
             from pocsnet.report.records import describe
             from pocsnet.report.writing import is_page
 
             record = describe(scheduled, is_page(self.report))
+            record = record._replace(options=asdict(self.options), hot=hot)
         return FileResult(
             scheduled.text,
             scheduled.text != program.input.text,
             unified_diff(name, text, scheduled.text) if self.diff else "",
-            summarise(scheduled),
+            replace(summarise(scheduled), hot=hot),
             {block.function for block in program.blocks},
             record,
         )

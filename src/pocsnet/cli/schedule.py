@@ -10,6 +10,7 @@ import click
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
+from pocsnet.profiles import read_profile
 
 if TYPE_CHECKING:
     from pocsnet.asm.assembler import Assembler
@@ -27,6 +28,7 @@ Destinations = tuple[Mapping[Path, Path | None], set[Path]]
 @click.option("--diff", is_flag=True, help="Print the changes as a unified diff.")
 @shared.scheduling
 @shared.reading
+@shared.profile
 @shared.report
 @shared.jobs()
 def schedule(
@@ -36,6 +38,7 @@ def schedule(
     in_place: bool,
     diff: bool,
     assembler: "Assembler",
+    profile: Path | None,
     report: Path | None,
     jobs: int,
     **chosen: Any,
@@ -48,11 +51,12 @@ def schedule(
     target = load_cpu(cpu)
     destinations, kept = _destinations(source, output, in_place, diff)
     shared.keep_sources(assembler, destinations, filter(None, destinations.values()))
-    shared.check_report(report, [*destinations, *destinations.values()])
+    shared.check_report(report, [*destinations, *destinations.values(), profile])
+    heat = read_profile(profile) if profile else None
 
     from pocsnet.cli.run import Run
 
-    Run(target, options, assembler, diff, report).execute(destinations, kept, jobs, source)
+    Run(target, options, assembler, diff, report, heat).execute(destinations, kept, jobs, source)
 
 
 def _destinations(source: Path, output: Path | None, in_place: bool, diff: bool) -> Destinations:

@@ -6,16 +6,34 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pocsnet.cli.compiler import Job, Plan, UnsureError, ask, expanded
 from pocsnet.files import is_writable
+from pocsnet.options import Options
+from pocsnet.profiles import Profile
 
 # Options that the driver acts on by itself, so that no job shows them; and 32-bit targets.
 _UNSUPPORTED = tuple(
     "-MJ -gen-cdb-fragment-path -fproc-stat-report -time -fcompare-debug -wrapper "
     "-m16 -m32 -mx32".split()
 )
+_OTHER_LANGUAGE = "an input is not a C, C++ or assembly file"
 _STREAM = re.compile(r"-|/dev/stdin|/(dev|proc/self)/fd/\d+")
+
+
+class Request(NamedTuple):
+    """The options of `pocsnet cc`."""
+
+    cpu: str
+    options: Options
+    assembler: str
+    profile: Profile | None
+    report: Path | None
+    threads: int
+
+    def is_cold(self, output: Path) -> bool:
+        return self.profile is not None and output.is_file() and self.profile.is_cold(output)
 
 
 @dataclass
@@ -45,15 +63,19 @@ def steps_of(command: Sequence[str], plan: Plan, scratch: Path) -> list[Step]:
         if job.is_assembler and job.output != os.devnull:
             source = next((one for one in reversed(steps) if one.job.output in job.inputs), None)
             if source and not source.job.is_compiler:
-                raise UnsureError("an input is not a C, C++ or assembly file")
+                raise UnsureError(_OTHER_LANGUAGE)
             step.is_hand_written = not source or "-E" in source.job.words
             step.preprocessor = source.job if source and step.is_hand_written else None
             (source if source and not step.is_hand_written else step).assembler = job
         steps.append(step)
     is_hidden = "-wrapper" in words  # then every job starts with the wrapper's name
-    if not any(is_hidden or step.is_scheduled for step in steps):
+    if not steps or steps[-1].job.output == os.devnull:
         return []
-    if steps[-1].job.output == os.devnull:
+    if not any(is_hidden or step.is_scheduled for step in steps):
+        if any(job.defers_code for job in plan.jobs):
+            raise UnsureError("with -flto or -emit-llvm, the compiler writes no assembly")
+        if any("-S" in words and not job.is_compiler for job in plan.jobs):
+            raise UnsureError(_OTHER_LANGUAGE)
         return []
     for word in words:
         if word.startswith(_UNSUPPORTED):

@@ -108,7 +108,7 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
             if _read_as(text, name, other, assembler).blocks:
                 break
     else:
-        if dialect := foreign_dialect(text):
+        if dialect := foreign_dialect(text, str(refusal)):
             raise InputError(f"{refusal}; {dialect}")
         hint = "if your own assembler accepts this spelling, name it with --assembler"
         if not _is_preprocessed(name, assembler) and _PREPROCESSOR_LINE.search(text):

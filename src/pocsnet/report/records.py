@@ -12,6 +12,7 @@ from pocsnet.deps.block_graph import region_of
 from pocsnet.options import Scheduler
 from pocsnet.pipeline import Scheduled
 from pocsnet.regions.program import Program
+from pocsnet.report.heat import Heat
 from pocsnet.report.text import shown
 from pocsnet.search.graphs import problems_of
 from pocsnet.transforms.plan import Verdict
@@ -60,6 +61,7 @@ class FileRecord(NamedTuple):
     options: dict[str, Any]
     blocks: list[BlockRecord]
     matrices: dict[int, Matrix]  # by position in `blocks`
+    hot: Sequence[Heat] = ()  # under a profile
 
 
 def describe(scheduled: Scheduled, with_matrices: bool = True) -> FileRecord:

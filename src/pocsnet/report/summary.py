@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from pocsnet.cpu import Cpu
 from pocsnet.pipeline import Scheduled
+from pocsnet.report.heat import Heat, ranked
 from pocsnet.report.hints import hints
 from pocsnet.report.text import shown
 from pocsnet.transforms.plan import Verdict
 
 MOST_CAUSES = 10
+MOST_HOT = 5
 
 
 @dataclass
@@ -18,6 +20,7 @@ class Summary:
     held: Counter[str] = field(default_factory=Counter)  # statements that could not move, by reason
     causes: Counter[str] = field(default_factory=Counter)  # those that one line is to blame for
     hints: Counter[str] = field(default_factory=Counter)
+    hot: list[Heat] = field(default_factory=list)
     before: float = 0
     after: float = 0
     bound: float = 0
@@ -48,6 +51,20 @@ class Summary:
         if self.untimed:
             lines.append(f"instructions with no timing, given the default: {self.untimed:,}")
         return lines + [hint.format(count) for hint, count in self.hints.items()]
+
+    def profile_lines(self) -> list[str]:
+        if not self.hot:
+            return ["profile: none of its hot functions is here, so nothing is scheduled"]
+        weight = sum(one.weight for one in self.hot)
+        saving = sum(one.weighted_saving for one in self.hot)
+        return [
+            f"profile: the hot functions here take {weight:.1%} of the time, "
+            f"and save an estimated {saving:.2%} of it",
+            *(
+                f"  {one.weighted_saving:.2%} in {one.function:.200}, which takes {one.weight:.1%}"
+                for one in ranked(self.hot)[:MOST_HOT]
+            ),
+        ]
 
 
 def summarise(scheduled: Scheduled) -> Summary:

@@ -25,13 +25,14 @@ _SIGNS = (
     ),
     (r"\b(push|pop)l?\s+%?e[a-ds][ipx]\b", f"this is 32-bit x86 assembly; {_USE_64}"),
     (
-        r"\b[bhsdqvwx]<\\?\w+>",
+        r"\A.*unknown token(?s:.*)\b[bhsdqvwx]<\\?\w+>",
         "the file has SLOTHY's symbolic registers, such as X<name>; give each a real register",
     ),
     (r'\.attribute\s+\w+, *"rv32', f"this is RV32 assembly; {_USE_64}"),
 )
 
 
-def foreign_dialect(text: str) -> str | None:
+def foreign_dialect(text: str, refusal: str) -> str | None:
     """What text that did not assemble seems to be instead, and what to do about it."""
+    text = f"{refusal}\n{text}"
     return next((what for sign, what in _SIGNS if re.search(sign, text, re.I | re.M)), None)

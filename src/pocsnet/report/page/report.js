@@ -15,7 +15,9 @@ const number = (value) => value.toLocaleString("en", { maximumFractionDigits: va
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const saved = (item) => item.before - item.after;
 const percent = (item) => `${(item.before ? (100 * saved(item)) / item.before : 0).toFixed(1)}%`;
-const bySaving = (a, b) => saved(b) - saved(a) || b.before - a.before;
+const share = (value) => `${(100 * value).toFixed(2)}%`;
+const weighted = (item) => item.weighted_saving ?? 0;
+const bySaving = (a, b) => weighted(b) - weighted(a) || saved(b) - saved(a) || b.before - a.before;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -44,6 +46,7 @@ function functionsOf(file) {
     for (const key of ["before", "after", "bound"]) entry[key] += block[key];
     entry.blocks.push({ ...block, matrix: file.matrices[index] });
   });
+  for (const hot of file.hot ?? []) Object.assign(found.get(hot.function || "(no function)"), hot);
   return [...found.values()];
 }
 
@@ -109,8 +112,8 @@ function heatMap(block) {
     const [job, position] = [index(event.offsetX), index(event.offsetY)];
     const digit = rows[position]?.[job];
     if (!digit) return;
-    const share = Math.round(100 * (parseInt(digit, 16) / 15) ** 2);
-    reading.textContent = `Line ${lines[job]} at position ${position + 1}: about ${share}%`;
+    const likelihood = Math.round(100 * (parseInt(digit, 16) / 15) ** 2);
+    reading.textContent = `Line ${lines[job]} at position ${position + 1}: about ${likelihood}%`;
   };
   const caption = "The network's plan after projection onto the valid orders. Each column is an instruction in "
     + "input order, each row a position, and stronger blue is more likely. Dots mark the order that was written.";
@@ -165,11 +168,12 @@ function showFunction(entry) {
 
 function functionButton(entry) {
   const gain = saved(entry) > 0;
+  const figure = report.profile ? share(weighted(entry)) : number(saved(entry));
   const button = element("button", "function",
     element("code", "", entry.name),
-    element("span", gain ? "gain" : "note", gain ? `−${number(saved(entry))}` : "0"),
+    element("span", gain ? "gain" : "note", gain ? `−${figure}` : "0"),
     element("span", "note", entry.file.split("/").pop()),
-    element("span", "note", percent(entry)));
+    element("span", "note", `${percent(entry)}${report.profile ? ` of ${share(entry.weight ?? 0)}` : ""}`));
   button.title = entry.name;
   button.onclick = () => {
     document.querySelector("[aria-current]")?.removeAttribute("aria-current");
@@ -191,6 +195,10 @@ function start() {
     `${number(changed)} of ${counted(blocks.length, "block")} changed in ${counted(report.files.length, "file")}. `
     + `Lower bound ${number(report.bound)}. Each block counts once, and a loop as one iteration. `
     + `Options: --scheduler ${scheduler} --effort ${effort} --memory ${memory}${rename ? " --rename" : ""}`;
+  if (report.profile) {
+    const total = functions.reduce((sum, entry) => sum + weighted(entry), 0);
+    document.getElementById("ranking").textContent = `Hot functions, by estimated share of the time saved: ${share(total)} in all`;
+  }
   const list = document.getElementById("functions");
   const filter = document.getElementById("filter");
   filter.oninput = () => {
