@@ -104,6 +104,7 @@ def test_each_assembler_has_its_own_idea_of_an_argument():
 
 def test_registers_and_offsets_that_x86_names_by_assignment():
     text = "p = %rdi\n.equ SIZE, 8\nmovq -SIZE*2(p), %rax\naddq $SIZE, p\n"
+    assert statements("N = 4\n{disp32} incl N(%rdi)\n", "x86_64").endswith("incl 4(%rdi)")
     assert statements(text, "x86_64") == ".set SIZE,8; movq -16(%rdi),%rax; addq $8,%rdi"
 
 

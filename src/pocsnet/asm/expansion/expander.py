@@ -21,7 +21,7 @@ _LABEL = re.compile(rf'({NAME}+|"[^"]*")\s*:\s*')
 _WORD = re.compile(rf"({NAME}*)\s*(.*)", re.S)
 _NESTING = re.compile(r"(?:[^\s:]+:\s*)*(\.\w+)")
 _ALIAS = re.compile(r"\.req\s+(\S+)", re.I)
-_ASSIGNING = (".set", ".equ", ".equiv")
+_ASSIGNING = (".set", ".equ", ".equiv", ".eqv")
 _IGNORED = (".func", ".endfunc")  # only for STABS debug data, and LLVM's assembler refuses them
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     ".if": operator.ne,
@@ -105,7 +105,7 @@ class Expander:
 
     def _statement(self, line: Line, word: str, rest: str) -> None:
         lower, symbols = word.lower(), self.symbols
-        if not word or rest == ":":
+        if not line.text or rest == ":":
             symbols.defined.add(word)
             self._emit(line, line.text)
         elif rest[:1] == "=" and rest[:2] != "==" and word != ".":

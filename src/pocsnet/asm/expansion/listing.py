@@ -49,7 +49,7 @@ def listing(
             if has_markers:  # like the assemblers, with the line of the outermost call
                 yield f"# {places[0].line} {quoted(places[0].file)}", number
             remarks = [*_origin(number, calls[depth:] or calls[-1:]), *_words(line.comment)]
-            yield _commented(_aligned(line.text), " ".join(remarks), comments), number
+            yield _commented(_aligned(line.text), "; ".join(remarks), comments), number
         elif line.place.file != name or calls:
             continue  # what a header or a macro says of itself
         elif line.comment:

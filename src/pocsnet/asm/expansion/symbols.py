@@ -64,7 +64,7 @@ class Symbols:
         """The operands of a statement, with real registers and with numbers."""
         if word in _NAMES_ONLY:
             return operands
-        is_code = word[0] != "." or word.startswith(".cfi_")
+        is_code = word[:1] != "." or word.startswith(".cfi_")
         if is_code and self._aliases:
             operands = with_registers(word, operands, self._aliases)
         operands = self._replaced(operands, is_code)
