@@ -6,6 +6,7 @@ parse those one by one, than the whole of scheduling a small file.
 An *address* is one number for a section and an offset. Each undefined symbol counts as a section.
 """
 
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ SYMBOL_TABLE, STRING_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 3, 4, 8
 OBJECT_SYMBOL, FUNCTION_SYMBOL, FILE_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 4, 6, 10
 WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 0x400
 GENERATED = (b".eh_frame", b".debug_", b".sframe")  # sections that only describe the code
+_ATTRIBUTES = 0x70000003
 _ESCAPE = 0xFFFF
 _OFFSET_BITS = 40
 _ZERO = 1 << _OFFSET_BITS - 1  # a negative offset stays in its section
@@ -71,6 +73,12 @@ class Object:
     def addresses_by_name(self, chosen: np.ndarray) -> dict[str, int]:
         names = self.names_of(self.symbols[chosen])
         return dict(zip(names, self.symbol_addresses[chosen].tolist(), strict=True))
+
+    def architectures(self) -> Iterator[str]:
+        """The strings of its build attributes and mapping symbols, which list its extensions."""
+        for kind, pattern in ((_ATTRIBUTES, rb"[ -~]+"), (STRING_TABLE, rb"\$x([ -~]+)")):
+            for at, size in self.sections[self.sections["type"] == kind][["offset", "size"]]:
+                yield from map(decode, re.findall(pattern, self.data[at : at + size]))
 
     def linked_addresses(self) -> dict[str, int]:
         """Where the linker has put each symbol of an executable."""

@@ -28,7 +28,7 @@ class Reason(StrEnum):
     NOT_64_BIT = "it is not 64-bit code"
 
     # These hold whole functions, sections or files, and name the line that is the cause.
-    UNDECODABLE = "selects an extension that reuses the encodings of another"
+    UNDECODABLE = "is assembled with an extension that reuses the encodings of another"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
     INNER_ADDRESS = "takes an address inside a function"
     UNLABELLED = "refers to code by a distance, not by its label"

@@ -100,7 +100,9 @@ def _undecodable(references: References) -> Iterator[Frozen]:
     for index, statement in references.source.select(Kind.DIRECTIVE):
         if is_undecodable(statement.text):
             yield Frozen(EVERYWHERE, Reason.UNDECODABLE, index)
-    if any(map(is_undecodable, _indirect(references))):
+            return
+    elsewhere = chain(_indirect(references), references.object.architectures())
+    if references.source.statements and any(map(is_undecodable, elsewhere)):
         yield Frozen(EVERYWHERE, Reason.UNDECODABLE, 0)
 
 

@@ -39,7 +39,7 @@ class Syntax(NamedTuple):
     anchor: str  # group 1 is a label that names the first half of a pc-relative pair
     fixed_encodings: tuple[str, ...]  # the prefixes of mnemonics that take only some registers
     results_come_last: Callable[[str], bool]  # in this statement, with its aliases resolved
-    undecodable: str  # a directive after which the decoder would misread the encodings
+    undecodable: str  # a directive, or an object's architecture, that the decoder would misread
     other_modes: dict[str, str]  # directives that leave 64-bit code, and the one that returns
     bare_addresses: bool  # an undefined name assembles where a register could stand
 

@@ -37,7 +37,7 @@ TARGET = target.Target(
         fixed_encodings=("c.",),
         results_come_last=lambda statement: False,
         # These extensions reuse the encodings of the floating-point ones.
-        undecodable=r"(?i)\.(attribute|option).*(z[fdh]inx|zcm[pt]|zce)",
+        undecodable=r"(?i)(\.attribute|\.option|rv64).*(z[fdhq]inx|zcm[pt]|zce|xqccmp|xwchc)",
         other_modes={},
         bare_addresses=False,
     ),
