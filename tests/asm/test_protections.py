@@ -191,3 +191,39 @@ def test_what_another_build_would_read_differently_stays_put(isa, text, held):
 def test_comments_end_where_the_preprocessor_ends_them(isa, comment, count):
     [block] = read(f"nop {comment}\n", isa, "a.S").blocks
     assert len(block.steps) == count
+
+
+@pytest.mark.needs("riscv64-linux-gnu-gcc")
+@pytest.mark.parametrize(
+    ("flags", "moves"),
+    [
+        ("-march=rv64imac", True),
+        ("-march=rv64imac_zdinx", False),
+        ("-march=rv64imac_zfinx -Wa,-mno-arch-attr", False),
+    ],
+)
+def test_an_extension_on_the_command_line_may_reuse_encodings(flags, moves, tmp_path):
+    text = lines("f: ld a1, (a0); mul a1, a1, a1; neg a1, a1; ld a2, 8(a0); neg a2, a2; ret")
+    (path := tmp_path / "a.s").write_text(text)
+    assembler = f"riscv64-linux-gnu-gcc -c -mabi=lp64 {flags}"
+    result = pocsnet("schedule", path, "--cpu", "sifive-u74", "--assembler", assembler)
+    assert (result.stdout.decode() != text) == moves
+
+
+@pytest.mark.parametrize(
+    ("before", "is_trigger"),
+    [
+        ("ldr x4, [x0]", True),
+        ("str x1, [x0]", True),
+        ("ldr d1, [x0]", True),
+        ("ldr x1, [x0]", False),
+        ("ldr w3, [x0], 4", False),
+        ("ldp x4, x2, [x0]", False),
+        ("prfm pldl1keep, [x0]", False),
+        ("ldr x4, [x0]; .p2align 4", False),
+        ("#APP; ldr x4, [x0]; #NO_APP", False),
+    ],
+)
+def test_only_a_pair_that_compilers_pad_shows_that_no_workaround_is_wanted(before, is_trigger):
+    program = read(lines(f"f: {before}; madd x0, x1, x2, x3; ret"))
+    assert program.errata == (set() if is_trigger else {"835769"})

@@ -1,13 +1,22 @@
 """Instructions that some CPUs get wrong directly after a memory access."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
-from pocsnet.asm.isa.instruction import Barrier
+import numpy as np
+
+from pocsnet.asm.isa.instruction import Barrier, Instruction
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.step import Step
 from pocsnet.regions.blocks import Block
+
+
+class _Placed(NamedTuple):
+    step: Step
+    index: int  # type: ignore[assignment]
+    is_pinned: bool
 
 
 @lru_cache(maxsize=1 << 17)
@@ -31,21 +40,34 @@ def accesses_memory(step: Step) -> bool:
     return bool(last.accesses) or last.barrier is Barrier.ATOMIC
 
 
-def errata_avoided(blocks: Sequence[Block], isa: Target) -> frozenset[str]:
+def errata_avoided(
+    blocks: Sequence[Block], pins: Sequence[Container[int]], addresses: np.ndarray, isa: Target
+) -> frozenset[str]:
     """Those that the code pads against somewhere, or triggers nowhere.
 
-    A compiler that was asked for a workaround leaves no other sign of it.
+    A compiler that was asked for a workaround leaves no other sign of it. So only a pair that
+    every compiler would have padded counts as a trigger. None looks into inline assembly.
     """
     padded, triggered = set[str](), set[str]()
-    for first, second, third in _triples(blocks) if isa.errata else ():
-        if errata := errata_of(third, isa):
-            if accesses_memory(second):
-                triggered |= errata
-            elif second.barrier is Barrier.HINT and accesses_memory(first):
+    placed = [
+        _Placed(step, index, place in pinned)
+        for block, pinned in zip(blocks, pins, strict=True)
+        for place, (index, step) in enumerate(zip(block.indices, block.steps, strict=True))
+    ]
+    for first, second, third in zip([*placed[:1], *placed], placed, placed[1:], strict=False):
+        if errata := errata_of(third.step, isa):
+            if second.step.barrier is Barrier.HINT and accesses_memory(first.step):
                 padded |= errata
+            elif (
+                addresses[second.index + 1] == addresses[third.index]
+                and not (second.is_pinned or third.is_pinned)
+                and _is_always_padded(second.step.instructions[-1], third.step.instructions[0])
+            ):
+                triggered |= errata
     return frozenset(padded | isa.errata.keys() - triggered)
 
 
-def _triples(blocks: Sequence[Block]) -> Iterator[tuple[Step, Step, Step]]:
-    steps = [step for block in blocks for step in block.steps]
-    return zip([*steps[:1], *steps], steps, steps[1:], strict=False)
+def _is_always_padded(first: Instruction, second: Instruction) -> bool:
+    """A load that feeds the second is harmless, and GCC takes no prefetch for an access."""
+    is_prefetch = not first.writes and not any(access.stores for access in first.accesses)
+    return bool(first.accesses) and not is_prefetch and not first.writes & second.reads

@@ -63,7 +63,9 @@ class Program:
     @cached_property
     def errata(self) -> frozenset[str]:
         """Those that the file steers clear of, and may have been built to."""
-        return errata_avoided(self.blocks if self.erratum_blocks else (), self.isa)
+        if not self.erratum_blocks:
+            return frozenset(self.isa.errata)
+        return errata_avoided(self.blocks, self.pins, self.probed.addresses, self.isa)
 
     @cached_property
     def erratum_blocks(self) -> set[int]:
