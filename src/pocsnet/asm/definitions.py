@@ -7,9 +7,11 @@ A definition that does not spell out its name counts as one of every name within
 
 import fnmatch
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -119,6 +121,15 @@ class Definitions:
         for start, stop in pairwise([*self._scopes, len(source.statements)]):
             yield from range(start, stop) if self._scopes[start] else ()
         yield from chain.from_iterable(self._configured)
+
+    def scope_of(self, index: int) -> Scope:
+        """The branches of conditionals that enclose a statement."""
+        count = bisect_right(self._scope_starts, index)
+        return self._scopes[self._scope_starts[count - 1]] if count else ()
+
+    @cached_property
+    def _scope_starts(self) -> list[int]:
+        return [*self._scopes]
 
     def may_choose_sections(self, source: Source) -> bool:
         """Whether other definitions may put some data in another section."""

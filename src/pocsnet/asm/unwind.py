@@ -1,15 +1,19 @@
 """Call frame directives: what they say, and where they go in a reordered block."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
-from itertools import pairwise
+from functools import cache, lru_cache
+from itertools import pairwise, takewhile
+from typing import NamedTuple
 
-from pocsnet.asm.isa.instruction import NO_REGISTER
+from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import INCLUDES
+from pocsnet.asm.isa.instruction import EVERYTHING, NO_REGISTER
 from pocsnet.asm.isa.target import Target
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.macros import Scope
+from pocsnet.asm.source import Kind, Source, Statement
 from pocsnet.asm.step import Step, stores
 
 
@@ -36,67 +40,218 @@ _WORDS = {
     ".cfi_remember_state": Says.REMEMBER,
 }
 _OTHER_PLACES = (".cfi_register", ".cfi_val_offset", ".cfi_val_encoded_addr", ".cfi_escape")
+_SETS_BASE = (".cfi_def_cfa", ".cfi_def_cfa_register")
+_SETS_FRAME = {word for word, says in _WORDS.items() if says is Says.FRAME}
+# Those that leave the base register alone, and put no register anywhere but in the frame.
+_ORDINARY = re.compile(
+    r"\.cfi_(startproc|endproc|sections|personality|lsda|signal_frame|undefined|same_value|restore"
+    r"|(def_cfa_|adjust_cfa_|rel_)?offset|window_save|negate_ra_state|b_key_frame|return_column)"
+)
+_DIRECTIVE = re.compile(r"\.cfi_\w*")
+_INCLUDE = re.compile(r"[.#]\s*include")
+_FRAME_ESCAPE = re.compile(r"0x0*(c|d|f|12)|1[2358]")  # DW_CFA_def_cfa and its kin
+_EXPRESSION, _FIRST_BASE = 0x0F, 0x70  # DW_CFA_def_cfa_expression and DW_OP_breg0
+_LOOKAHEAD = 256  # statements between a directive and a later step that it may describe
+
+Steps = Sequence[Step | None]  # by statement
 
 
-def read_rules(source: Source, isa: Target) -> dict[int, Rule]:
+class _Frame(NamedTuple):
+    """How the frame's address is found."""
+
+    bases: int  # the registers on which it may depend; none outside a function
+    offset: int | None = None  # from that register, if known
+
+
+class _Directive(NamedTuple):
+    statement: int
+    rule: Rule | None  # if it can move
+    frame: _Frame  # after it
+    sets_frame: bool
+
+
+def read_rules(
+    source: Source, isa: Target, steps: Steps, definitions: Definitions
+) -> dict[int, Rule]:
     """The directives that are understood well enough to move, by statement."""
-    rules, is_unusual = {}, False
-    for index, word, rule, _ in _directives(source, isa):
-        # `place_rules` assumes that a saved register is in a stack slot.
-        is_unusual = is_unusual and word != ".cfi_startproc"
-        is_unusual |= word in _OTHER_PLACES
-        if rule and not (is_unusual and rule.says in (Says.SAVED, Says.RESTORED)):
-            rules[index] = rule
-    return rules
+    return {
+        index: rule
+        for index, rule, _, _ in _directives(source, isa, definitions)
+        if rule and _anticipated(rule, index, steps) is None
+    }
 
 
-def undescribed(source: Source, isa: Target, steps: Sequence[Step | None]) -> Iterator[int]:
-    """The steps that bound a stretch in which the frame has moved and no directive says so yet.
+def undescribed(
+    source: Source, isa: Target, steps: Steps, definitions: Definitions, movable: Container[int]
+) -> Iterator[int]:
+    """The steps that bound a stretch in which the directives may not match the frame.
 
-    No backtrace works from there, so nothing may move into it.
+    No backtrace works from there, so nothing may move into it. `movable` has the directives that
+    lie within a block, and so can follow their step.
     """
-    for (start, word, _, base), (stop, next_word, _, _) in pairwise(_directives(source, isa)):
-        if word not in (".cfi_endproc", ".cfi_sections") and base != NO_REGISTER:
-            between = [(at, step) for at in range(start, stop) if (step := steps[at])]
-            moves = [at for at, step in between if step.writes >> base & 1 and not step.flow]
-            if next_word == ".cfi_endproc":
-                yield from moves
-            elif moves and moves[0] != between[-1][0]:
-                yield from (*moves, between[-1][0])
+    directives = {one.statement: one for one in _directives(source, isa, definitions)}
+    for index, rule, _, _ in directives.values():
+        if rule and (cause := _anticipated(rule, index, steps)) is not None:
+            yield cause
+    frame, is_behind = _Frame(0), False
+    indices = [index for index, step in enumerate(steps if directives else ()) if step]
+    for index, stop in pairwise([-1, *indices, len(steps)]):
+        step = steps[index] if index >= 0 else None
+        if stop == index + 1 and not _changes(step, frame):
+            continue
+        following = [directives[at] for at in range(index + 1, stop) if at in directives]
+        before, frame = frame, following[-1].frame if following else frame
+        setter = next((one.statement for one in following if one.sets_frame), None)
+        if step and _changes(step, before):
+            is_matched = setter is not None and _agree(step, before, frame)
+            is_doubtful = is_behind or (
+                setter is not None and _moves(steps, stop, frame, directives)
+            )
+            yield from [index] * (is_doubtful or not is_matched or setter not in movable)
+            is_behind = not is_matched
+        elif setter is not None:
+            if step and not step.flow and (is_behind or _moves(steps, stop, frame, directives)):
+                yield index
+            is_behind = False
 
 
-def _directives(source: Source, isa: Target) -> Iterator[tuple[int, str, Rule | None, int]]:
-    """Each one's statement, word and rule, and the register from which the frame is then found."""
-    base, remembered = isa.stack_pointer, []
-    for index, statement in source.select(Kind.UNWIND):
-        rule, base = _rule(statement.word, statement.text, base, isa)
-        if statement.word == ".cfi_remember_state":
-            remembered.append(base)
-        elif statement.word == ".cfi_restore_state":
-            base = remembered.pop() if remembered else NO_REGISTER
-        yield index, statement.word, rule, base
+def _changes(step: Step | None, frame: _Frame) -> bool:
+    return bool(step and step.writes & frame.bases and not step.flow)
+
+
+def _moves(steps: Steps, index: int, frame: _Frame, directives: Mapping[int, _Directive]) -> bool:
+    """Whether a step moves the frame with no word of it after, so that one before may mean it."""
+    step = steps[index] if index < len(steps) else None
+    after = takewhile(lambda at: not steps[at], range(index + 1, len(steps)))
+    return _changes(step, frame) and not any(
+        directives[at].sets_frame for at in after if at in directives
+    )
+
+
+def _agree(step: Step, before: _Frame, after: _Frame) -> bool:
+    """Whether the directives after a step can account for what it does to the base register."""
+    if before.bases != after.bases or before.offset is None or after.offset is None:
+        return True
+    writers = [one for one in step.instructions if one.writes & before.bases]
+    amounts = [
+        move.offset
+        for one in writers
+        for move in one.moves
+        if move.result == move.source and before.bases >> move.result & 1
+    ]
+    if len(amounts) != len(writers):
+        return before.offset != after.offset
+    return before.offset == after.offset + sum(amounts)
+
+
+def _anticipated(rule: Rule, index: int, steps: Steps) -> int | None:
+    """The step that saves or restores a register only after the directive that says so."""
+    if rule.says in (Says.SAVED, Says.RESTORED):
+        for at in range(index, min(index + _LOOKAHEAD, len(steps))):
+            if step := steps[at]:
+                if makes_true(step, rule) and not (step.barrier or step.flow):
+                    return at
+                if step.flow or step.writes & rule.registers:
+                    break
+    return None
+
+
+def _directives(source: Source, isa: Target, definitions: Definitions) -> Iterator[_Directive]:
+    """In order, with the macro calls, repeats and includes that may hold some."""
+    hidden, entry = _hidden(source, definitions), _entry(isa)
+    frame, remembered, scope = _Frame(0), list[_Frame](), Scope()
+    is_unusual, may_be_closed = False, True
+    for index in sorted([*hidden, *(index for index, _ in source.select(Kind.UNWIND))]):
+        word, text = source.statements[index].word, source.statements[index].text
+        words, before, rule = hidden.get(index, {word}), frame, None
+        may_be_closed |= ".cfi_endproc" in words
+        if ".cfi_startproc" in words and (may_be_closed or index not in hidden):
+            frame, remembered, scope = entry, [], definitions.scope_of(index)
+            is_unusual = may_be_closed = False
+        if index in hidden:
+            frame = _Frame(frame.bases or entry.bases)
+            if not all(map(_ORDINARY.fullmatch, words)):
+                frame, remembered, is_unusual = _Frame(EVERYTHING), [], True
+        elif word == ".cfi_restore_state":
+            frame = remembered.pop() if remembered else _Frame(EVERYTHING)
+        elif word == ".cfi_endproc":
+            frame = _Frame(0)
+        elif word not in (".cfi_startproc", ".cfi_sections"):
+            remembered += [frame] * (word == ".cfi_remember_state")
+            # A fragment that another file includes has no start of its own.
+            rule, frame = _rule(word, text, frame if frame.bases else _Frame(entry.bases), isa)
+            # `place_rules` assumes that a saved register is in a stack slot.
+            is_unusual |= word in _OTHER_PLACES
+            if rule and is_unusual and rule.says in (Says.SAVED, Says.RESTORED):
+                rule = None
+        if frame != before and before.bases and definitions.scope_of(index) != scope:
+            frame = _Frame(frame.bases | before.bases)  # other definitions may leave it out
+        yield _Directive(index, rule, frame, frame != before or not _SETS_FRAME.isdisjoint(words))
+
+
+def _entry(isa: Target) -> _Frame:
+    """A call that has no link register pushes its return address."""
+    return _Frame(1 << isa.stack_pointer, 8 * (isa.abi.link is None))
+
+
+def _hidden(source: Source, definitions: Definitions) -> dict[int, set[str]]:
+    """The directives that each macro call, repeat and include may bring."""
+
+    @cache
+    def words(text: str) -> set[str]:
+        whole = definitions.expanded(text).lower()
+        return {*_DIRECTIVE.findall(whole), *[".include"] * bool(_INCLUDE.search(whole))}
+
+    def is_executed(one: Statement) -> bool:
+        return one.kind is not Kind.DEFINITION and (one.word[:1] != "#" or one.word in INCLUDES)
+
+    kinds = [Kind.TEMPLATE]
+    if definitions.has_macros or definitions.included:
+        kinds += [Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.PREPROCESSOR, Kind.LABEL]
+    included = set[str]().union(*(words(x.text) for x in definitions.included if is_executed(x)))
+    found = {index: words(one.text) for index, one in source.select(*kinds) if is_executed(one)}
+    whole = (
+        (index, (one | included if ".include" in one else one) - {".include"})
+        for index, one in found.items()
+    )
+    return {index: one for index, one in whole if one}
 
 
 @lru_cache(maxsize=1 << 12)
-def _rule(word: str, text: str, old_base: int, isa: Target) -> tuple[Rule | None, int]:
-    """What a directive says, if it can move, and the frame's base register after it."""
-    says, base = _WORDS.get(word), old_base
-    operand = text[len(word) :].split(",")[0].strip().lower()
-    register = _register(operand, isa) if says else NO_REGISTER
-    if word in (".cfi_def_cfa", ".cfi_def_cfa_register"):
-        base = register
-    elif word == ".cfi_escape" and re.fullmatch(r"0x0*(c|d|f|12)|1[2358]", operand):
-        base = NO_REGISTER  # DW_CFA_def_cfa and its kin, spelled in bytes
-    elif word == ".cfi_startproc":
-        base = isa.stack_pointer
-    if not says or not {base, old_base} <= {isa.stack_pointer, isa.frame_pointer}:
-        return None, base
+def _rule(word: str, text: str, before: _Frame, isa: Target) -> tuple[Rule | None, _Frame]:
+    """What a directive says, if it can move, and the frame after it."""
+    says, (bases, offset) = _WORDS.get(word), before
+    operands = [one.strip() for one in text[len(word) :].lower().split(",")]
+    register, number = _register(operands[0], isa), _number(operands[-1])
+    if word in _SETS_BASE:
+        bases = EVERYTHING if register == NO_REGISTER else 1 << register
+    if word in (".cfi_def_cfa", ".cfi_def_cfa_offset"):
+        offset = number
+    elif word == ".cfi_adjust_cfa_offset":
+        offset = None if offset is None or number is None else offset + number
+    elif word == ".cfi_escape" and _FRAME_ESCAPE.fullmatch(operands[0]):
+        return None, _Frame(_expression_bases([*map(_number, operands)], isa))
+    after = _Frame(bases, offset)
+    if not says or not {bases, before.bases} <= {1 << isa.stack_pointer, 1 << isa.frame_pointer}:
+        return None, after
     if says is Says.FRAME:
-        return Rule(says, 1 << base | 1 << old_base), base
+        return Rule(says, bases | before.bases), after
     if says is Says.REMEMBER:
-        return Rule(says, 0), base
-    is_understood = register != NO_REGISTER and text.count(",") == (says is Says.SAVED)
-    return Rule(says, 1 << register) if is_understood else None, base
+        return Rule(says, 0), after
+    is_understood = register != NO_REGISTER and len(operands) == 1 + (says is Says.SAVED)
+    return Rule(says, 1 << register) if is_understood else None, after
+
+
+def _expression_bases(codes: Sequence[int | None], isa: Target) -> int:
+    """The registers that a frame address which is spelled in bytes may depend on."""
+    if codes[0] != _EXPRESSION or None in codes:
+        return EVERYTHING
+    named = {one for code, one in enumerate(isa.dwarf[:32], _FIRST_BASE) if code in codes[2:]}
+    return sum(1 << one for one in named - {NO_REGISTER}) or EVERYTHING
+
+
+def _number(operand: str) -> int | None:
+    return int(operand, 0) if re.fullmatch(r"-?(0|[1-9]\d{0,18}|0x[\da-f]+)", operand) else None
 
 
 def _register(operand: str, isa: Target) -> int:
@@ -130,13 +285,21 @@ def place_rules(
     `rules` gives that number for the input. A directive goes after whatever makes it true, and
     before whatever makes its predecessor false. The register and memory dependences keep that
     window open, so unwind data adds no edges, and -g does not change the schedule.
+
+    A rule for the frame that the step before it does not explain may be meant for a later one. So
+    it stays behind all the steps that it followed, unless the frame changes first.
     """
     position = {step: place for place, step in enumerate(order)}
     places: list[int] = []
     for before, rule in rules:
         causes = [j for j in range(before) if makes_true(steps[j], rule)]
         earliest = max((position[j] + 1 for j in causes), default=0)
-        later = (j for j in order[earliest:] if _outdates(steps[j], rule, isa))
-        latest = next((position[j] for j in later), len(order))
+        if rule.says is Says.FRAME and before - 1 not in causes:
+            passed = max((position[j] + 1 for j in range(before)), default=0)
+            changes = (position[j] for j in order[earliest:passed] if makes_true(steps[j], rule))
+            earliest = latest = next(changes, passed)
+        else:
+            later = (j for j in order[earliest:] if _outdates(steps[j], rule, isa))
+            latest = next((position[j] for j in later), len(order))
         places.append(min(max([earliest, *places]), latest))
     return places

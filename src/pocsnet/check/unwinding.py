@@ -1,6 +1,7 @@
 """Proof that unwind data is right at every instruction at which it was right before."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from itertools import takewhile
 
 from pocsnet.asm.step import stores
 from pocsnet.asm.unwind import Rule, Says
@@ -40,10 +41,10 @@ def first_wrong_rule(
             early = [steps[step] for step in range(old_count) if step not in past]
             late = [steps[step] for step in past if step >= old_count]
             if rule.says is Says.FRAME:
-                frame = rule.registers
-                wrong = any(step.writes & frame for step in early + late) or _lag(
-                    [steps[step].writes & frame for step in order[:new_count]]
-                ) > _lag([step.writes & frame for step in steps[:old_count]])
+                changes = {at for at, step in enumerate(steps) if step.writes & rule.registers}
+                wrong = any(step.writes & rule.registers for step in early + late) or _has_drifted(
+                    changes, order, old_count, new_count
+                )
             elif rule.says is Says.SAVED:
                 wrong = any(step.reads & rule.registers and stores(step) for step in early) or any(
                     step.writes & rule.registers for step in late
@@ -59,6 +60,15 @@ def first_wrong_rule(
     return None
 
 
-def _lag(changes: Sequence[int]) -> int:
-    """How many steps have run since the last one that changed the frame."""
-    return next((lag for lag, change in enumerate(reversed(changes)) if change), 0)
+def _has_drifted(changes: Set[int], order: Sequence[int], old_count: int, new_count: int) -> bool:
+    """Whether a step may now run under a rule that does not match the frame.
+
+    A rule that follows a change of the frame belongs to it. Any other may belong to the next
+    change, or to one long past, so it keeps both to that change and to the steps that it followed.
+    """
+    if old_count - 1 in changes:
+        return order[new_count - 1] not in changes
+    ahead = takewhile(lambda step: step not in changes, order[new_count:])
+    is_early = any(step < old_count for step in ahead)
+    is_late = new_count > 0 and min(order[new_count - 1 :]) >= old_count
+    return is_early or is_late

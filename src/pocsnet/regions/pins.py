@@ -45,9 +45,10 @@ def find_pins(
     """For each block, by position: why nothing may cross a step."""
     source, probed, labels = references.source, references.probed, references.labels
     isa, executed = references.code.isa, np.flatnonzero(probed.has_step).data
+    movable = {index for block in blocks for before, index in block.rules if before}
     local = (
         ([block.indices[-1] for block in blocks if block.is_described_after], Reason.UNWIND),
-        (undescribed(source, isa, probed.steps), Reason.UNWIND),
+        (undescribed(source, isa, probed.steps, references.definitions, movable), Reason.UNWIND),
         ([at for at, step in probed.notable.items() if step.thread_local], Reason.THREAD_LOCAL),
         (_place_dependent(references), Reason.POSITION),
         (_fixed_anchors(references, blocks), Reason.NAMED),

@@ -148,7 +148,7 @@ def _read(source: Source, isa: Target, assembler: Assembler, phrases: Phrasebook
     opaque = definitions.opaque(source)
     probed = probe(source, isa, assembler, definitions, opaque)
     labels = read_labels(source, isa, probed, definitions)
-    rules = read_rules(source, isa)
+    rules = read_rules(source, isa, probed.steps, definitions)
     blocks = find_blocks(source, probed, labels, rules)
     return Program(
         source, isa, assembler, definitions, probed, opaque, labels, rules, blocks, phrases, source

@@ -1,0 +1,73 @@
+"""Hand-written unwind directives that lag, lead, or hide in macros."""
+
+import pytest
+from shuffling import movable, read, reordered
+
+from pocsnet.check.equivalence import differences
+from pocsnet.check.unwinding import first_wrong_rule
+from pocsnet.deps.graph import Constraints
+
+MACROS = """#define ENTRY(n) n: .cfi_startproc
+#define END .cfi_endproc
+#define adjust(n) .cfi_adjust_cfa_offset n
+#define base(r) .cfi_def_cfa_register r
+"""
+PUSH = "push %rbx; .cfi_adjust_cfa_offset 8; .cfi_offset %rbx, -16; call g"
+
+
+def lines(text):
+    return text.replace("; ", "\n") + "\n"
+
+
+def function(body):
+    return read(lines(f"f: .cfi_startproc; {body}; ret; .cfi_endproc"), "x86_64", "a.S")
+
+
+@pytest.mark.parametrize(
+    ("text", "moves"),
+    [
+        ("ENTRY(f); push %rbx; adjust(8); call g; @; pop %rbx; ret; END", False),
+        ('f:; .include "start"; push %rbx; call g; @; pop %rbx; ret; END', False),
+        ("f:; .rept 1; .cfi_startproc; .endr; push %rbx; call g; @; pop %rbx; ret; END", False),
+        ("ENTRY(f); mov %rsp, %r11; base(%r11); nop; @; mov %rdi, %r11; ret; END", False),
+        ("ENTRY(e); base(%r11); ret; END; ENTRY(f); nop; @; mov %rdi, %r11; ret; END", True),
+        ("f: push %rbx; call g; @; pop %rbx; ret", True),
+    ],
+)
+def test_directives_in_macros_and_includes_count(text, moves, tmp_path):
+    (tmp_path / "start").write_text(".cfi_startproc\n")
+    program = read(MACROS + lines(text.replace("@", "not %rax")), "x86_64", str(tmp_path / "a.S"))
+    assert ("not %rax" in movable(program)) == moves
+
+
+@pytest.mark.parametrize(
+    ("ending", "moves"),
+    [
+        ("pop %rbx; .cfi_adjust_cfa_offset -8", True),
+        ("pop %rbx; .cfi_restore %rbx; .cfi_def_cfa_offset 8", True),
+        ("pop %rbx; .cfi_restore %rbx", False),
+        ("pop %rbx; .cfi_remember_state", False),
+        ("pop %rbx; .cfi_def_cfa_offset 16", False),
+        ("pop %rbx; .cfi_adjust_cfa_offset 8", False),
+        ("pop %rbx; #ifdef A; .cfi_adjust_cfa_offset -8; #endif", False),
+        (".cfi_adjust_cfa_offset -8; pop %rbx", False),
+        (".cfi_restore %rbx; mov (%rsp), %rbx", False),
+    ],
+)
+def test_work_crosses_only_a_move_that_is_described(ending, moves):
+    assert ("not %rax" in movable(function(f"{PUSH}; not %rax; {ending}"))) == moves
+
+
+@pytest.mark.parametrize("start", [PUSH, "push %rbx; .cfi_adjust_cfa_offset 8"])
+def test_a_rule_before_its_instruction_stays_there(start):
+    rule = ".cfi_adjust_cfa_offset -8"
+    program = function(f"{start}; not %rax; not %rcx; not %rdx; {rule}; pop %rbx")
+    number = len(program.blocks) - 1
+    order = list(range(len(program.blocks[number].steps)))
+    swapped = [*order[:-5], order[-4], order[-5], *order[-3:]]
+    text = reordered(program, {number: swapped})
+    assert lines(f"not %rcx; not %rax; not %rdx; {rule}; pop %rbx") in text
+    assert not differences(program, program.reread(text), Constraints())
+    for work in (f"{rule}; not %rax; not %rcx", f"not %rax; {rule}; not %rcx"):
+        hoisted = function(f"{start}; {work}; not %rdx; pop %rbx")
+        assert first_wrong_rule(program, program.blocks[-1], hoisted, hoisted.blocks[-1], order)
