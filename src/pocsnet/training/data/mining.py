@@ -61,12 +61,12 @@ class Miner:
             data = path.read_bytes()
             try:
                 sections = binaries.code_sections(data)
+                isas = [isa for isa in self._wanted.isas if isa in sections]
+                if not isas or (self._wanted.gcc_only and not binaries.is_built_by_gcc(data)):
+                    return []
+                scans = [scan_pieces(isa, sections[isa])[0] for isa in isas]
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
-            isas = [isa for isa in self._wanted.isas if isa in sections]
-            if not isas or (self._wanted.gcc_only and not binaries.is_built_by_gcc(data)):
-                return []
-            scans = (scan_pieces(isa, sections[isa])[0] for isa in isas)
             return [(scan, cut(scan)) for scan in scans]
         if path.suffix.lower() == ".s":
             return [read_assembly(path)]
