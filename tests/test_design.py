@@ -9,9 +9,6 @@ from shuffling import read
 import pocsnet
 from pocsnet.asm.isa import ISA_NAMES
 from pocsnet.deps.edges import carried_edges
-from pocsnet.emit.rewrite import rewrite
-from pocsnet.regions.mentions import find_renameable
-from pocsnet.transforms.plan import Placement
 
 ROOT = Path(pocsnet.__file__).parent
 # BHive's blocks and the paper's experiment are x86-64 by definition.
@@ -31,15 +28,6 @@ def test_only_a_target_names_its_instruction_set_or_mnemonics():
 
 
 LOOP = "1:\nldr x2, [x0], #8\nadd x3, x3, x2\ncbnz x2, 1b\n"
-
-
-def test_a_plan_can_repeat_statements_with_other_registers():
-    program = read(LOOP)
-    plan = [Placement(0), Placement(0, 1, {(2, True): 9}), Placement(1)]
-    plan += [Placement(1, 1, {(2, False): 9}), Placement(2, 1)]
-    assert rewrite(program, {0: plan}, find_renameable(program, False)) == (
-        "1:\nldr x2, [x0], #8\nldr x9, [x0], #8\nadd x3, x3, x2\nadd x3, x3, x9\ncbnz x2, 1b\n"
-    )
 
 
 def test_edges_lead_into_the_next_iteration():

@@ -48,8 +48,10 @@ class Options:
     model: str = "default"
     seed: int = 0
     functions: tuple[str, ...] = ()
+    pipeline: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "rename", self.rename or self.pipeline)
         object.__setattr__(self, "scheduler", _choice(Scheduler, self.scheduler))
         object.__setattr__(self, "memory", _choice(Memory, self.memory))
         if self.effort not in range(MAX_EFFORT + 1):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pocsnet.asm.assembler import AssemblyError
 from pocsnet.check.equivalence import differences
+from pocsnet.check.induction import with_loops_joined
 from pocsnet.cpu import Cpu
 from pocsnet.deps.block_graph import region_of
 from pocsnet.deps.graph import Constraints
@@ -29,7 +30,9 @@ class Scheduled:
     cpu: Cpu
     options: Options
     blocks: Mapping[int, Result]  # by number in `program.blocks`; only the chosen functions
-    output: Program  # as the checker has read it
+    output: (
+        Program  # as the checker has read it, with one block for all the code of a pipelined loop
+    )
 
     @property
     def text(self) -> str:
@@ -55,13 +58,21 @@ def schedule_program(
         from pocsnet.transforms.rename.renamer import Renamer  # its kernels take time to load
 
         renamer, renameable = Renamer(program, options.reserve), program.isa.abi.renameable
+    pipeliner = None
+    if renamer and options.pipeline:
+        from pocsnet.transforms.pipelining.pipeliner import Pipeliner
+
+        pipeliner = Pipeliner(renamer, cpu, options)
 
     def transform(numbers: range) -> dict[int, Result]:
         regions = [region_of(program, number, constraints, renameable) for number in numbers]
         problems = problems_of([region.graph for region in regions], cpu)
         found = reorder(regions, problems, cpu, options)
         found = renamer.rename(regions, problems, found, cpu, options) if renamer else found
-        return dict(zip(numbers, found, strict=True))
+        return {
+            at: pipeliner.pipeline(at, one) if pipeliner and program.blocks[at].is_loop else one
+            for at, one in zip(numbers, found, strict=True)
+        }
 
     batches = [only] if only else list(_batches(program, options.functions))
     with ThreadPoolExecutor(threads) as pool:
@@ -98,17 +109,22 @@ def checked_output(
 ) -> tuple[dict[int, Result], Program]:
     """Write the text, and take back every change that the checker does not accept."""
     results = dict(proposed)
-    while plans := {number: one.plan for number, one in results.items() if one.plan}:
+    while changed := {number for number, one in results.items() if one.plan or one.code}:
+        plans = {number: results[number].plan for number in changed if results[number].plan}
+        loops = {number: results[number].code for number in changed - plans.keys()}
         try:
-            after = program.reread(rewrite(program, plans, renameable))
+            after = program.reread(rewrite(program, plans, renameable, loops))
         except AssemblyError as error:
-            renamed = {number for number in plans if results[number].fallback}
-            refused = renamed & _spanned(program, error.statements) or renamed or set(plans)
+            renamed = {number for number in changed if results[number].fallback}
+            spanned = set() if loops else renamed & _spanned(program, error.statements)
+            refused = spanned or set(loops) or renamed or changed
         else:
-            found = differences(program, after, constraints, options.rename, options.reserve)
+            found = differences(
+                program, after, constraints, options.rename, options.reserve, bool(loops)
+            )
             if not found:
-                return results, after
-            refused = {one.block for one in found if one.block in plans} or set(plans)
+                return results, with_loops_joined(program, after)[0] if loops else after
+            refused = {one.block for one in found if one.block in changed} or set(loops) or changed
         for number in refused:
             old = results[number]
             unproved = old._replace(verdict=Verdict.UNPROVED, plan=(), after=old.before)

@@ -44,7 +44,7 @@ def every_form(name, syntax):
 
 def respell(program, renameable, changes):
     plans = (
-        [Placement(step, 0, changes.get(index, {})) for step, index in enumerate(block.indices)]
+        [Placement(step, changes.get(index, {})) for step, index in enumerate(block.indices)]
         for block in program.blocks
     )
     return rewrite(program, dict(enumerate(plans)), renameable)

@@ -1,9 +1,11 @@
 """What one statement does: the instructions that it assembles to, taken together."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
-from pocsnet.asm.isa.instruction import Barrier, Flow, Instruction, Trap
+from pocsnet.asm.isa.decoding import mask_of
+from pocsnet.asm.isa.instruction import Access, Barrier, Flow, Instruction, Move, Trap
 
 _NEXT, _NO_BARRIER, _NEVER = Flow.NEXT, Barrier.NONE, Trap.NEVER
 
@@ -62,6 +64,38 @@ def step_of(
 def plain_step(instructions: tuple[Instruction, ...]) -> Step:
     """The step of a statement that names no address."""
     return step_of(instructions)
+
+
+def with_registers(step: Step, change: Mapping[tuple[int, bool], int]) -> Step:
+    """The effects and timing of a step with a new register for each (register, is_result).
+
+    The text and the code of its instructions stay as they are.
+    """
+
+    def new(registers: Iterable[int], is_result: bool = False) -> tuple[int, ...]:
+        return tuple(change.get((one, is_result), one) for one in registers)
+
+    def changed(one: Instruction) -> Instruction:
+        merges, tied = (mask_of(new(registers_in(mask), True)) for mask in (one.merges, one.tied))
+        reads = one.reads & ~one.merges | mask_of(one.sources)
+        return replace(
+            one,
+            reads=mask_of(new(registers_in(reads))) | merges | tied,
+            writes=mask_of(new(registers_in(one.writes), True)),
+            sources=new(one.sources),
+            results=new(one.results, True),
+            accesses=tuple(Access(*at[:2], *new(at[2:4]), *at[4:]) for at in one.accesses),
+            moves=tuple(Move(*new(at[:1], True), *new(at[1:2]), at.offset) for at in one.moves),
+            tied=tied,
+            merges=merges,
+        )
+
+    if not change:
+        return step
+    renamed = step_of(tuple(map(changed, step.instructions)))
+    return replace(
+        step, instructions=renamed.instructions, reads=renamed.reads, writes=renamed.writes
+    )
 
 
 def stores(step: Step) -> bool:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from pocsnet.asm.step import Step
+from pocsnet.check.induction import first_flaw, with_loops_joined
 from pocsnet.check.memory import first_moved_trap, first_unsafe_swap, store_test
 from pocsnet.check.outline import describe, first_mismatch
 from pocsnet.check.unwinding import first_wrong_rule
@@ -33,23 +34,33 @@ def differences(
     constraints: Constraints,
     rename: bool = False,
     reserve: Sequence[str] = (),
+    pipeline: bool = False,
 ) -> list[Difference]:
     """Empty if `after` is proved to do what `before` does.
 
     With `rename`, registers that nothing reads again may differ, except those in `reserve`.
+    With `pipeline` they may too, and loops may be pipelined.
     """
-    freedom = None
-    if rename:
+    freedom, added = None, set[int]()
+    if rename or pipeline:
         from pocsnet.check.registers import Freedom  # other runs should not wait for it
 
         freedom = Freedom(before, reserve)
+    if pipeline:
+        after, added = with_loops_joined(before, after)
     if mismatch := first_mismatch(before, after):
         return [Difference(None, mismatch)]
-    if freedom and (table := freedom.first_outgrown_table(after)) is not None:
+    if freedom and (table := freedom.first_outgrown_table(after, added)) is not None:
         return [Difference(None, f"{describe(after, table)} starts a table whose entry overflows")]
-    numbers = range(len(before.blocks))
-    messages = (_compare_blocks(before, after, number, constraints, freedom) for number in numbers)
-    return [Difference(number, message) for number, message in enumerate(messages) if message]
+    found = []
+    for number, block in enumerate(after.blocks):
+        if freedom and block.stop - 1 in added:
+            message = first_flaw(before, after, number, constraints, freedom)
+        else:
+            message = _compare_blocks(before, after, number, constraints, freedom)
+        if message := message or _new_erratum(before, after, number, constraints):
+            found.append(Difference(number, message))
+    return found
 
 
 def _compare_blocks(
@@ -98,10 +109,18 @@ def _compare_blocks(
     rules_matter = (old.rules or new.rules) and _content(before, old) != _content(after, new)
     if rules_matter and (rule := first_wrong_rule(before, old, after, new, order)):
         return f"{at(after, new, 0)} starts a block in which `{rule}` is out of place"
+    return None
+
+
+def _new_erratum(
+    before: Program, after: Program, number: int, constraints: Constraints
+) -> str | None:
+    old, new = before.blocks[number], after.blocks[number]
     is_exposed = number in before.erratum_blocks and old.steps != new.steps
     for erratum in constraints.errata | before.errata if is_exposed else ():
         if _triggers(after, number, erratum) - _triggers(before, number, erratum):
-            return f"{at(after, new, 0)} starts a block that now triggers erratum {erratum}"
+            start = describe(after, new.indices[0])
+            return f"{start} starts a block that now triggers erratum {erratum}"
     return None
 
 

@@ -10,6 +10,7 @@ from pocsnet.asm.isa.instruction import NO_REGISTER
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.step import Step, registers_in, stores
 from pocsnet.deps.graph import Constraints, Memory
+from pocsnet.regions.induction import NO_INDUCTIONS, Inductions
 
 Objects = frozenset[int] | None  # the entry registers that a pointer comes from; None for any
 
@@ -29,7 +30,11 @@ class Touch(NamedTuple):
 
 
 def first_unsafe_swap(
-    steps: Sequence[Step], order: Sequence[int], isa: Target, memory: Memory
+    steps: Sequence[Step],
+    order: Sequence[int],
+    isa: Target,
+    memory: Memory,
+    inductions: Inductions = NO_INDUCTIONS,
 ) -> tuple[int, int] | None:
     """Two steps whose accesses `order` swaps against the rule, if there are any."""
     touches = None
@@ -38,7 +43,7 @@ def first_unsafe_swap(
         for overtaker in reversed(seen):
             if overtaker < step:
                 break
-            touches = touches or _touches(steps, isa)
+            touches = touches or _touches(steps, isa, inductions)
             pairs = ((one, other) for one in touches[step] for other in touches[overtaker])
             if memory is Memory.ORDERED or not all(_commute(*pair, memory) for pair in pairs):
                 return step, overtaker
@@ -67,7 +72,7 @@ def first_moved_trap(
 
 def store_test(steps: Sequence[Step], isa: Target, memory: Memory) -> Callable[[int, int], bool]:
     """A test of whether the bytes that one step loads may have changed by a later one."""
-    touches = cache(lambda: _touches(steps, isa))
+    touches = cache(lambda: _touches(steps, isa, NO_INDUCTIONS))
 
     def may_change(first: int, last: int) -> bool:
         if last - first > LONGEST_REPEAT:
@@ -99,7 +104,7 @@ def _merged(pointers: Sequence[Pointer]) -> Objects:
     return frozenset().union(*known) if pointers and len(known) == len(pointers) else None
 
 
-def _touches(steps: Sequence[Step], isa: Target) -> list[list[Touch]]:
+def _touches(steps: Sequence[Step], isa: Target, inductions: Inductions) -> list[list[Touch]]:
     state = {
         register: Pointer(
             register,
@@ -109,37 +114,36 @@ def _touches(steps: Sequence[Step], isa: Target) -> list[list[Touch]]:
         for register in range(len(isa.register_names))
     }
     touches: list[list[Touch]] = []
+
+    def objects_of(registers: Iterable[int]) -> Objects:
+        return _merged([state[one] for one in registers if not inductions.offsets >> one & 1])
+
     for step in steps:
         touches.append([])
         for instruction in step.instructions:
             for access in instruction.accesses:
                 touch = Touch(Pointer(None, 0, None), 0, access.stores)
                 if access.base != NO_REGISTER and not step.symbolic:
-                    parts = [
-                        state[register]
-                        for register in (access.base, access.index)
-                        if register != NO_REGISTER
-                    ]
-                    symbol = (
-                        parts[0].symbol,
-                        *(parts[1:] and (parts[1], access.scale, access.extend)),
-                    )
-                    address = Pointer(symbol, parts[0].constant + access.offset, _merged(parts))
+                    named = [one for one in (access.base, access.index) if one != NO_REGISTER]
+                    parts = [state[register] for register in named]
+                    symbol, constant = [parts[0].symbol], parts[0].constant + access.offset
+                    for index in parts[1:]:  # an extended index does not grow with its register
+                        symbol += (index if access.extend else index.symbol, access.scale)
+                        symbol.append(access.extend)
+                        constant += 0 if access.extend else access.scale * index.constant
+                    address = Pointer(tuple(symbol), constant, objects_of(named))
                     touch = Touch(address, access.size, access.stores)
                 touches[-1].append(touch)
             is_computed = not (step.symbolic or instruction.accesses or instruction.pc_relative)
-            inputs = (
-                [state[register] for register in registers_in(instruction.reads)]
-                if is_computed
-                else []
-            )
+            objects = objects_of(registers_in(instruction.reads)) if is_computed else None
             moved = {
                 result: state[source]._replace(constant=state[source].constant + constant)
                 for result, source, constant in instruction.moves
                 if not step.symbolic
             }
             for register in registers_in(instruction.writes):
-                state[register] = moved.get(register) or Pointer(object(), 0, _merged(inputs))
+                own = state[register].objects if inductions.pointers >> register & 1 else objects
+                state[register] = moved.get(register) or Pointer(object(), 0, own)
         if step.barrier:
             state = {register: Pointer(object(), 0, None) for register in state}
     return touches

@@ -25,7 +25,7 @@ def first_mismatch(before: Program, after: Program) -> str | None:
         return f"{after.source.name} includes files that say something else"
     olds, news = before.source.statements, after.source.statements
     line_users = set(before.definitions.line_users(before.source))
-    for (old, number), (new, other) in zip(_outline(before), _outline(after), strict=False):
+    for (old, number), (new, other) in zip(outline(before), outline(after), strict=False):
         is_block = number is not None and other is not None
         if not is_block and (
             number != other or not _are_alike(olds[old : old + 1], news[new : new + 1])
@@ -100,7 +100,7 @@ def describe(program: Program, index: int) -> str:
     return f"{source.place(index)}: `{' '.join(source.statements[index].text.split())}`"
 
 
-def _outline(program: Program) -> Iterator[tuple[int, int | None]]:
+def outline(program: Program) -> Iterator[tuple[int, int | None]]:
     """(statement, block number) for each block, what lies between them, and the end."""
     counts = np.append(~program.source.mask(*_IGNORED), True)
     counts[list(program.labels.debug_only)] = False

@@ -5,7 +5,7 @@ the registers in which the two versions differ, and follows them forwards until 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 
 from pocsnet.asm.operands import needed
@@ -49,16 +49,17 @@ class Freedom:
         for (place, was), now in zip(old.at_fences.items(), new.at_fences.values(), strict=True):
             if seen := _differing(was, now) & self.cfg.observed.get(block.indices[place], 0):
                 return self._named(seen, "may be read at a statement that must stay put")
-        if seen := self._read_after(number, _differing(old.registers, new.registers)):
+        if seen := self.read_after(number, _differing(old.registers, new.registers)):
             return self._named(seen, "may be read later")
         return None
 
-    def first_outgrown_table(self, after: Program) -> int | None:
+    def first_outgrown_table(self, after: Program, added: Collection[int]) -> int | None:
         """The label of a table of distances in which a sign has changed, as code grew."""
         code, ours = self.program.references.code, self.program.references.label_addresses
         sizes = self.program.references.flow.evaluator.entry_sizes
-        labels = (one.source.select(Kind.LABEL) for one in (self.program, after))
-        for (old, _), (new, _) in zip(*labels, strict=False) if sizes else ():
+        olds = self.program.source.select(Kind.LABEL)
+        news = (index for index, _ in after.source.select(Kind.LABEL) if index not in added)
+        for (old, _), new in zip(olds, news, strict=False) if sizes else ():
             if size := sizes.get(table := ours.get(old, 0)):
                 length, moved = len(code.extent(table)), int(after.probed.addresses[new + 1])
                 was, now = (
@@ -75,7 +76,7 @@ class Freedom:
     def _named(self, registers: int, reason: str) -> str:
         return f"{self.program.isa.register_names[registers_in(registers)[0]]}, which {reason}"
 
-    def _read_after(self, number: int, registers: int) -> int:
+    def read_after(self, number: int, registers: int) -> int:
         """A path that has entered a callee ends there: the call's own successor continues it."""
         cfg = self.cfg
         visited: Reached = defaultdict(int)

@@ -130,6 +130,12 @@ def _link(machine: Machine, block_start: Ints, is_loop: Flags, writers: Ints, in
     return count
 
 
+@fused
+def redirect(machine: Machine, edge: int, producer: int) -> None:
+    """Let an input come from another operation, with the timing that it has."""
+    machine.inputs[edge, PRODUCER] = producer
+
+
 @numeric
 def time_inputs(machine: Machine) -> None:
     """Work out the cycles of each input, from the timings at both of its ends."""

@@ -66,6 +66,20 @@ class Relaxation:
         pipes = np.append(machine.resources[:, layout.PIPES], width).astype(np.int64)
         return Demands(work, hold, pipes, np.arange(len(pipes)) < len(pipes) - (not self.in_order))
 
+    def group_cycles(self) -> float:
+        """The cycles that all operations take to issue, given that some begin an issue group.
+
+        Those have their cycles to themselves, but for the slots that they leave to others. An
+        operation that waits for an interlock cannot have the slots of one that holds it.
+        """
+        table, width, slots = self._machine.table, self.issue_width, self.slots
+        begins = (table[:, layout.TRAITS] & layout.BEGINS_GROUP > 0) & (slots > 0)
+        spare, excess = -slots % width * begins, 0
+        for lock in range(len(self._machine.interlocks)):
+            holds, waits = (table[:, one] >> lock & 1 > 0 for one in (layout.HOLDS, layout.WAITS))
+            excess = max(excess, slots[waits & ~begins].sum() - spare[~holds].sum())
+        return float(((slots + spare)[begins].sum() + excess) / width)
+
     def separation(self, before: NDArray, after: NDArray, demands: bool = True) -> Ints:
         """The least cycles between two operations that an in-order core issues in this sequence.
 

@@ -9,6 +9,7 @@ from pocsnet.asm.isa.instruction import NO_REGISTER, Access
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.step import Step, registers_in, stores
 from pocsnet.deps.graph import Memory
+from pocsnet.regions.induction import NO_INDUCTIONS, Inductions
 
 # Accesses are compared in pairs, so after this many one of them is held behind all the others.
 WINDOW = 96
@@ -41,11 +42,11 @@ def memory_edges(
         return
     by_origin = memory is Memory.NOALIAS
     recent: list[tuple[int, Span]] = []
-    for index, span in _spans(steps[: accesses[-1] + 1], isa, by_origin):
+    for index, span in spans_of(steps[: accesses[-1] + 1], isa, by_origin):
         if len(recent) == WINDOW:
             span = Span(None, 0, ANY_OBJECT, 0, True)
         for earlier, other in recent:
-            if (span.stores or other.stores) and _may_overlap(span, other, by_origin):
+            if (span.stores or other.stores) and may_overlap(span, other, by_origin):
                 yield earlier, index, "the addresses may overlap"
         if len(recent) == WINDOW:
             recent.clear()
@@ -61,14 +62,16 @@ def trap_edges(steps: Sequence[Step], traps: Collection[int]) -> Iterator[tuple[
             yield min(store, trap), max(store, trap), "what can trap crosses no store"
 
 
-def _may_overlap(one: Span, other: Span, by_origin: bool) -> bool:
+def may_overlap(one: Span, other: Span, by_origin: bool) -> bool:
     if one.size and other.size and one.root == other.root:
         distance = (other.offset - one.offset) % 2**64
         return distance < one.size or 2**64 - distance < other.size
     return not by_origin or bool(one.origins & other.origins)
 
 
-def _spans(steps: Sequence[Step], isa: Target, by_origin: bool) -> Iterator[tuple[int, Span]]:
+def spans_of(
+    steps: Sequence[Step], isa: Target, by_origin: bool, inductions: Inductions = NO_INDUCTIONS
+) -> Iterator[tuple[int, Span]]:
     """Follow addresses through copies and constant additions."""
     frame = 1 << isa.stack_pointer | 1 << isa.frame_pointer
     values: dict[int, Value] = {}
@@ -80,14 +83,21 @@ def _spans(steps: Sequence[Step], isa: Target, by_origin: bool) -> Iterator[tupl
         origins = frame if frame >> register & 1 else 1 << register
         return (last_barrier, register), 0, origins if last_barrier < 0 else ANY_OBJECT
 
+    def origins_of(registers: int) -> int:
+        origins = 0
+        for register in registers_in(registers & ~inductions.offsets):
+            origins |= value(register)[2]
+        return origins or ANY_OBJECT
+
     def span(access: Access, symbolic: bool) -> Span:
         if symbolic or access.base == NO_REGISTER:
             return Span(None, 0, ANY_OBJECT, 0, access.stores)
-        root, offset, origins = value(access.base)
-        origins = origins if access.size else ANY_OBJECT
+        (root, offset, _), named = value(access.base), 1 << access.base
         if access.index != NO_REGISTER:
-            index = value(access.index)
-            root, origins = (root, index, access.scale, access.extend), origins | index[2]
+            (index, added, _), named = value(access.index), named | 1 << access.index
+            root = root, index, access.scale, access.extend, added if access.extend else 0
+            offset += 0 if access.extend else access.scale * added
+        origins = origins_of(named) if access.size and by_origin else ANY_OBJECT
         return Span(root, offset + access.offset, origins, access.size, access.stores)
 
     for index, step in enumerate(steps):
@@ -95,16 +105,16 @@ def _spans(steps: Sequence[Step], isa: Target, by_origin: bool) -> Iterator[tupl
         for part, instruction in enumerate(step.instructions):
             for access in instruction.accesses if step.touches_memory else ():
                 yield index, span(access, symbolic)
-            origins = 0  # a loaded or constant pointer can point anywhere
+            origins = ANY_OBJECT  # a loaded or constant pointer can point anywhere
             if by_origin and not (symbolic or instruction.accesses or instruction.pc_relative):
-                for register in registers_in(instruction.reads):
-                    origins |= value(register)[2]
+                origins = origins_of(instruction.reads)
             moved = {}
             for result, source, added in () if symbolic else instruction.moves:
                 root, offset, kept = value(source)
                 moved[result] = root, offset + added, kept
             for register in registers_in(instruction.writes):
-                values[register] = (index, part, register), 0, origins or ANY_OBJECT
+                own = value(register)[2] if inductions.pointers >> register & 1 else origins
+                values[register] = (index, part, register), 0, own
             values |= moved
         if step.barrier:
             values, last_barrier = {}, index

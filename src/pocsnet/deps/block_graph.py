@@ -30,7 +30,7 @@ def region_of(
 ) -> Region:
     block = program.blocks[number]
     steps, pins = block.steps, {place: str(pin) for place, pin in program.pins[number].items()}
-    glued = _fused(steps, constraints.fusions) if constraints.fusions else set()
+    glued = fused_steps(steps, constraints.fusions) if constraints.fusions else set()
     if number in program.erratum_blocks and (errata := constraints.errata | program.errata):
         guarded, ends = _guards(program, number, errata)
         glued |= guarded
@@ -74,7 +74,7 @@ def _may_follow_access(program: Program, number: int) -> bool:
     return any(map(accesses_memory, before)) and not before[-1].flow
 
 
-def _fused(steps: Sequence[Step], fusions: Collection[tuple[str, str]]) -> set[int]:
+def fused_steps(steps: Sequence[Step], fusions: Collection[tuple[str, str]]) -> set[int]:
     """The steps that the CPU fuses with the one before."""
     return {
         place

@@ -12,7 +12,6 @@ class Placement(NamedTuple):
     """One statement of the new code."""
 
     origin: int  # the step of the block that it comes from
-    iteration: int = 0  # of a loop, counted from the one in which the new code starts
     registers: Substitution = MappingProxyType({})
 
 
@@ -21,6 +20,45 @@ Plan = Sequence[Placement]
 
 def permutation(steps: Iterable[int]) -> Plan:
     return [*map(Placement, steps)]
+
+
+class Line(NamedTuple):
+    """A label or a statement of a pipelined loop."""
+
+    text: str
+    origin: int | None = None  # the step of the loop that it comes from, unless it is added
+    is_kernel: bool = False
+
+    @property
+    def is_label(self) -> bool:
+        return self.text.endswith(":")
+
+
+class Obstacle(StrEnum):
+    """Why a loop was not pipelined."""
+
+    BRANCH = "it does not end in a plain conditional branch"
+    LENGTH = "it is too long"
+    HELD = "it has a statement that must stay put"
+    FRAME = "it changes the stack pointer or its unwind data"
+    RESOURCE = "it is close to its resource bound already"
+    RECURRENCE = "it is close to its recurrence bound already"
+    NO_GAIN = "no faster schedule was found with the registers that are free"
+    GROWTH = "a faster schedule would take too much code"
+    SHORT_COUNTS = "a faster schedule would slow down short counts"
+    DOUBT = "a faster schedule depends on an uncertain rule of the model"
+    UNPROVED = "a faster schedule could not be proved equivalent"
+
+
+class Pipelining(NamedTuple):
+    """What came of trying. The bounds are cycles an iteration, and 0 if it did not get so far."""
+
+    obstacle: Obstacle | None
+    resource_bound: float = 0.0
+    recurrence_bound: float = 0.0
+    stages: int = 1
+    unrolling: int = 1
+    statements: int = 0  # in the new code
 
 
 class Verdict(StrEnum):
@@ -42,3 +80,5 @@ class Result(NamedTuple):
     bound: float
     untimed: int
     fallback: "Result | None" = None  # that of the transform before, should the checker refuse
+    code: Sequence[Line] = ()  # what replaces a pipelined loop, which has no plan
+    pipelining: Pipelining | None = None  # of a loop, if that was asked for

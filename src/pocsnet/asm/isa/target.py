@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from pocsnet.asm.isa.instruction import Instruction
+from pocsnet.asm.isa.rewriting import Rewriting
 from pocsnet.asm.isa.sampling import Encodings, Llvm
 from pocsnet.errors import InputError
 
@@ -174,6 +175,7 @@ class Target:
     sequences: Sequences
     errata: Mapping[str, Erratum]
     operand_rules: OperandRules
+    rewriting: Rewriting
     patching: Patching
     forms: Forms
     encodings: Encodings

@@ -108,4 +108,4 @@ def changes_of(values: Values, colours: Longs) -> list[Changes]:
 
 def plan_of(region: Region, jobs: Sequence[int], changes: Changes) -> Plan:
     by_step = {region.starts[job]: change for job, change in changes.items()}
-    return [Placement(step, 0, by_step.get(step, {})) for step in region.steps_of(jobs)]
+    return [Placement(step, by_step.get(step, {})) for step in region.steps_of(jobs)]

@@ -1,7 +1,7 @@
 """AArch64, with the AAPCS64 calling convention."""
 
 from pocsnet.asm.isa import target
-from pocsnet.asm.isa.aarch64 import decoder, forms, samples, scanning
+from pocsnet.asm.isa.aarch64 import decoder, forms, loops, samples, scanning
 from pocsnet.asm.isa.instruction import NO_REGISTER
 from pocsnet.asm.isa.target import NOTHING, Relocation, numbered
 
@@ -102,6 +102,7 @@ TARGET = target.Target(
         lower_half=r", (v\d+)\.h\[\d\]$",
         sees_upper_lanes=(),
     ),
+    rewriting=loops.REWRITING,
     patching=target.Patching(
         program_counter="uc_mcontext.pc",
         field=lambda one: _FIELDS.get(one.mnemonic, _LITERAL),

@@ -2,7 +2,7 @@
 
 from pocsnet.asm.isa import target
 from pocsnet.asm.isa.instruction import NO_REGISTER
-from pocsnet.asm.isa.riscv64 import decoder, forms, samples, scanning
+from pocsnet.asm.isa.riscv64 import decoder, forms, loops, samples, scanning
 from pocsnet.asm.isa.target import NOTHING, Relocation, numbered
 
 _mask = target.register_masks(decoder.NAMES)
@@ -93,6 +93,7 @@ TARGET = target.Target(
         lower_half=NOTHING,
         sees_upper_lanes=(),
     ),
+    rewriting=loops.REWRITING,
     patching=target.Patching(
         program_counter="uc_mcontext.__gregs[0]",
         field=lambda one: None,  # other instructions hold the low part of auipc's distance

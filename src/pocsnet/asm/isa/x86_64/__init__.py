@@ -3,7 +3,7 @@
 from pocsnet.asm.isa import target
 from pocsnet.asm.isa.instruction import NO_REGISTER
 from pocsnet.asm.isa.target import NOTHING, Relocation, numbered
-from pocsnet.asm.isa.x86_64 import decoder, forms, samples, scanning
+from pocsnet.asm.isa.x86_64 import decoder, forms, loops, samples, scanning
 from pocsnet.asm.isa.x86_64.decoder import K0, NAMES, X87, ZMM0
 
 _mask = target.register_masks(NAMES)
@@ -112,6 +112,7 @@ TARGET = target.Target(
         lower_half=NOTHING,
         sees_upper_lanes=("v", "xsave", "xrstor", "(bad)"),
     ),
+    rewriting=loops.REWRITING,
     patching=target.Patching(
         program_counter="uc_mcontext.gregs[REG_RIP]",
         field=decoder.relative_field,

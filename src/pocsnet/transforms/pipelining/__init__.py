@@ -1,0 +1,1 @@
+"""Software pipelining of loops of one block. docs/pipelining.md describes the method."""
