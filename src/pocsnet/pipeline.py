@@ -69,10 +69,8 @@ def schedule_program(
         problems = problems_of([region.graph for region in regions], cpu)
         found = reorder(regions, problems, cpu, options)
         found = renamer.rename(regions, problems, found, cpu, options) if renamer else found
-        return {
-            at: pipeliner.pipeline(at, one) if pipeliner and program.blocks[at].is_loop else one
-            for at, one in zip(numbers, found, strict=True)
-        }
+        numbered = dict(zip(numbers, found, strict=True))
+        return pipeliner.pipeline(numbered) if pipeliner else numbered
 
     batches = [only] if only else list(_batches(program, options.functions))
     with ThreadPoolExecutor(threads) as pool:

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from pocsnet.asm.isa.instruction import Instruction
@@ -12,6 +13,7 @@ from pocsnet.asm.step import registers_in, with_registers
 from pocsnet.cpu import Cpu, alternatives_of
 from pocsnet.cpu.simulate import block_cycles
 from pocsnet.options import Options
+from pocsnet.regions.blocks import Block
 from pocsnet.regions.induction import constant_step, entry_constant, find_inductions
 from pocsnet.search.modulo import COLDEST, Loop, Schedule, anneal
 from pocsnet.transforms.pipelining.body import Op, Writer, unrolled
@@ -33,10 +35,18 @@ GROWTH, EXTRA_ROOM, LARGEST_CODE = 4, 80, 900  # new code has at most 4 n + 80 s
 TYPICAL_COUNT = 48  # of a loop whose count is not known
 SHORT_COUNTS = (1, 2, 3, 4)
 SHORT_LOSS, SHORT_SLACK = 0.1, 4  # each may lose this share of its cycles, and so many more
-WORTH = 0.98  # more code must bring the cycles down to this share
+# The share of the cycles that no more code must reach, and twice the code, and any more.
+WORTH = (0.998, 0.995, 0.98)
 # By effort. A search makes so many trials for each pair of jobs, within a limit on simulated jobs.
 TRIALS = (2, 30, 120, 480)
-WORK = 300_000
+PASSES = 64  # that a trial simulates on an in-order core, which soon repeats itself
+POLISHINGS = 10
+WORK = 200_000
+SEARCHES = 3  # of the largest size, for one loop
+
+
+def _work(size: int) -> int:
+    return min(size**2 * max(size, 16), WORK)
 
 
 class _Candidate(NamedTuple):
@@ -53,11 +63,15 @@ class Pipeliner:
         earlier = re.findall(r"\.Lpocsnet(\d+)", self.program.source.text)
         self.first_label = max(map(int, earlier), default=0) + 1
 
-    def pipeline(self, number: int, plain: Result) -> Result:
-        """Improve on the `plain` result of a loop, or add why that cannot be done."""
-        if obstacle := self._obstacle(number):
-            return plain._replace(pipelining=Pipelining(obstacle))
-        return _Attempt(self, number, plain).result()
+    def pipeline(self, plain: Mapping[int, Result]) -> dict[int, Result]:
+        """Improve on the `plain` result of each loop, or add why that cannot be done."""
+        results = dict(plain)
+        for number in (number for number in plain if self.program.blocks[number].is_loop):
+            if obstacle := self._obstacle(number):
+                results[number] = plain[number]._replace(pipelining=Pipelining(obstacle))
+            else:
+                results[number] = _Attempt(self, number, plain).result()
+        return results
 
     def _obstacle(self, number: int) -> Obstacle | None:
         program, isa = self.program, self.program.isa
@@ -81,11 +95,17 @@ class Pipeliner:
         return None
 
 
+def _as_planned(block: Block, result: Result) -> list[Instruction]:
+    plan = result.plan or permutation(range(len(block.steps)))
+    steps = (with_registers(block.steps[origin], change) for origin, change in plan)
+    return [one for step in steps for one in step.instructions]
+
+
 class _Attempt:
-    def __init__(self, pipeliner: Pipeliner, number: int, plain: Result) -> None:
+    def __init__(self, pipeliner: Pipeliner, number: int, results: Mapping[int, Result]) -> None:
         program, renamer = pipeliner.program, pipeliner.renamer
         block, isa, statements = program.blocks[number], program.isa, program.source.statements
-        self.pipeliner, self.number, self.plain, self.isa = pipeliner, number, plain, isa
+        self.pipeliner, self.number, self.plain, self.isa = pipeliner, number, results[number], isa
         self.cpu, self.options = pipeliner.cpu, pipeliner.options
         self.ops = [
             Op(step, statements[index].text, renamer.renameable.get(index), origin)
@@ -100,11 +120,10 @@ class _Attempt:
         self.memory = memory_links(block.steps[:-1], isa, pipeliner.constraints, inductions)
         self.known_count = self._known_count()
         self.count = min(self.known_count or TYPICAL_COUNT, TYPICAL_COUNT * 2)
-        self.once = [
-            one
-            for origin, change in plain.plan or permutation(range(len(block.steps)))
-            for one in with_registers(block.steps[origin], change).instructions
-        ]
+        self.once, self.preheader = _as_planned(block, self.plain), []
+        earlier, window = results.get(number - 1), self.cpu.window
+        if earlier and window and program.blocks[number - 1].falls_through:  # it is still in flight
+            self.preheader = _as_planned(program.blocks[number - 1], earlier)[-window:]
 
     def _known_count(self) -> int | None:
         """That of a counter which runs down from a constant. It only weighs the choices."""
@@ -120,21 +139,24 @@ class _Attempt:
     def result(self) -> Result:
         resource, recurrence, path = self._problem(1, 1)[1].intervals
         bound, best, obstacle = max(resource, recurrence), None, Obstacle.NO_GAIN
-        if WORTH * self.plain.after <= bound:
+        if WORTH[-1] * self.plain.after <= bound:
             obstacle = Obstacle.RESOURCE if resource >= recurrence else Obstacle.RECURRENCE
-        depth = min(max(math.ceil(path / max(bound, 1)) - 1, 1), MOST_DEPTH)
-        shapes = [(1, 1), *((unrolling, depth) for unrolling in range(1, MOST_UNROLLING + 1))]
-        shapes += [(unrolling, depth + 1) for unrolling in (2, 3) if depth < MOST_DEPTH]
         [least] = self._cycles(self.cpu, [self.once * self.count])
-        for unrolling, deepest in dict.fromkeys(shapes):
-            if WORTH * least <= bound * (self.count - 1) + path:
-                break
-            for candidate in self._candidates(unrolling, deepest):
-                if candidate.cycles < WORTH * least:
-                    if flaw := self._flaw(candidate.layout):
-                        obstacle = flaw
-                    else:
-                        best, least = candidate, candidate.cycles
+        budget = SEARCHES * WORK
+        for unrolling, deepest in self._shapes():
+            # An iteration is spread over at most one more stage than the depth.
+            hope = max(bound, path / (deepest + 1) * self.cpu.in_order) * (self.count - 1) + path
+            worth = WORTH[min(unrolling + deepest - 1, 2)]
+            if hope >= worth * least or budget < _work(unrolling * len(self.ops)):
+                continue
+            budget -= _work(unrolling * len(self.ops))
+            for candidate in sorted(self._candidates(unrolling, deepest), key=attrgetter("cycles")):
+                if candidate.cycles >= worth * least:
+                    break
+                if not (flaw := self._flaw(candidate.layout)):
+                    best, least = candidate, candidate.cycles
+                    break
+                obstacle = flaw
         if best is None:
             return self.plain._replace(pipelining=Pipelining(obstacle, resource, recurrence))
         layout, resource = best.layout, min(best.resource, resource)
@@ -163,38 +185,49 @@ class _Attempt:
     def _room(self) -> int:
         return min(GROWTH * len(self.ops) + EXTRA_ROOM, LARGEST_CODE)
 
-    def _candidates(self, unrolling: int, deepest: int) -> Iterator[_Candidate]:
-        if (unrolling + deepest) * len(self.ops) > self._room or unrolling + deepest > self.count:
-            return
-        values, (loop, order, intervals) = self._problem(unrolling, deepest)
-        schedule = self._search(loop, max(intervals.resource, intervals.recurrence))
-        expansion, depth = Expansion(values, schedule, self.writer), depth_of(values, schedule)
-        # The search took one branch for the last, and only some depths keep it there.
-        for chosen in sorted({depth, depth + (deepest - depth) % unrolling}):
-            with suppress(Unexpandable):
-                pipeline = expansion.pipeline(chosen)
-                pipeline = ordered(pipeline, order, self.isa, self.cpu, self.options.effort)
-                layout = Layout(pipeline, self.writer, self.pipeliner.constraints.errata)
-                [cycles] = self._cycles(self.cpu, [layout.trace(self.count)])
-                yield _Candidate(layout, cycles, intervals.resource / unrolling)
+    def _shapes(self) -> list[tuple[int, int]]:
+        """Each unrolling and depth that may fit, from the least code up."""
+        sizes = {
+            # The kernel, and then a prologue and epilogues with a third of `depth` iterations each.
+            (unrolling, depth): len(self.ops) * (unrolling + (unrolling + depth) * depth / 3)
+            for unrolling in range(1, MOST_UNROLLING + 1)
+            for depth in range(unrolling > 1, min(MOST_DEPTH, self.count - unrolling) + 1)
+        }
+        return sorted((one for one in sizes if sizes[one] <= self._room), key=sizes.__getitem__)
 
-    def _search(self, loop: Loop, goal: float) -> Schedule:
-        """An out-of-order core is slow to simulate, so it starts from its best order in order."""
+    def _candidates(self, unrolling: int, deepest: int) -> Iterator[_Candidate]:
+        values, (loop, order, intervals) = self._problem(unrolling, deepest)
+        for schedule in self._schedules(loop, max(intervals.resource, intervals.recurrence)):
+            expansion, depth = Expansion(values, schedule, self.writer), depth_of(values, schedule)
+            # The search took one branch for the last, and only some depths keep it there.
+            for chosen in sorted({depth, depth + (deepest - depth) % unrolling}):
+                with suppress(Unexpandable):
+                    pipeline = expansion.pipeline(chosen)
+                    pipeline = ordered(pipeline, order, self.isa, self.cpu, self.options.effort)
+                    layout = Layout(pipeline, self.writer, self.pipeliner.constraints.errata)
+                    [cycles] = self._cycles(self.cpu, [layout.trace(self.count)])
+                    yield _Candidate(layout, cycles, intervals.resource / unrolling)
+
+    def _schedules(self, loop: Loop, goal: float) -> Iterator[Schedule]:
+        """An out-of-order core is slow to simulate, so it starts from its best order in order.
+
+        The pace at which it settles also depends on how the loop is entered, so it gets a choice.
+        """
         size, seed, problems = len(loop.glued), self.options.seed % 2**30, loop.problems
-        trials = TRIALS[self.options.effort] * min(size * max(size, 16), WORK // size)
-        in_order = problems._replace(machine=problems.machine._replace(window=0))
-        schedule = anneal(
-            loop._replace(problems=in_order), trials, 64, math.ceil(goal - 0.01), seed
+        trials = TRIALS[self.options.effort] * _work(size) // size
+        in_order = loop._replace(
+            problems=problems._replace(machine=problems.machine._replace(window=0))
         )
-        if problems.in_order:
-            return schedule
+        yield (first := anneal(in_order, trials, PASSES, math.ceil(goal - 0.01), seed))
         passes = max(4 * problems.machine.window // size, 4)
-        return anneal(loop, trials // (8 * passes), passes, goal, seed, schedule, 2 * COLDEST)
+        trials = max(trials // (8 * passes * POLISHINGS), size)
+        for attempt in range(0 if problems.in_order else POLISHINGS):
+            yield anneal(loop, trials, passes, goal, seed + attempt, first, 2 * COLDEST)
 
     def _cycles(self, cpu: Cpu, traces: list[list[Instruction]]) -> list[float]:
         """With an instruction after each, so that all pay alike for the branch that leaves."""
         after = self.writer.op(self.isa.rewriting.padding).only
-        return block_cycles(cpu, [[*trace, after] for trace in traces])
+        return block_cycles(cpu, [[*self.preheader, *trace, after] for trace in traces])
 
     def _flaw(self, layout: Layout) -> Obstacle | None:
         if layout.size > self._room:
