@@ -60,6 +60,18 @@ class Op:
             text = respelled(text, 0, self.renameable, change, isa)
         if not shift and self.write_back is None:
             return text
+        return self._readdressed(text, isa, shift)
+
+    def timed(self, isa: Target, shift: int = 0) -> Step:
+        """Its step. A core may time an access by the way in which its offset is encoded."""
+        is_changed = shift or self.write_back is not None
+        if not (is_changed and (text := self._readdressed(self.only.text, isa, shift))):
+            return self.step
+        old, new = self.only.text.split()[0], text.split()[0]
+        only = replace(self.only, text=text, mnemonic=self.only.mnemonic if old == new else new)
+        return replace(self.step, instructions=(only,))
+
+    def _readdressed(self, text: str, isa: Target, shift: int) -> str | None:
         offset = self.only.accesses[0].offset + shift
         return isa.rewriting.readdress(text, self.only, offset, self.write_back or 0)
 
@@ -187,8 +199,7 @@ class _Folding:
         only, bit = op.only, 1 << self.pointer
         only = replace(only, moves=(Move(self.pointer, self.pointer, amount),) if amount else ())
         if not amount:
-            text = self.isa.rewriting.readdress(only.text, only, only.accesses[0].offset, 0)
-            only = replace(only, text=text or only.text, results=only.results[:-1])
+            only = replace(only, results=only.results[:-1])
             only = replace(only, writes=only.writes & ~bit, tied=only.tied & ~bit)
         return replace(op, step=plain_step((only,)), write_back=amount)
 

@@ -88,7 +88,7 @@ def dependences_of(
             neighbours[len(ops) + first].append((second, distance))
 
     closing = branches[(depth - 1) % count]
-    jobs = (heading(op.step, place == closing).instructions for place, op in enumerate(ops))
+    jobs = (heading(op.timed(isa), place == closing).instructions for place, op in enumerate(ops))
     problems = problems_of([Graph(tuple(jobs), (), is_loop=True)], cpu)
     floating = _floating_inputs(body, problems.job_start.tolist(), Relaxation(problems.machine))
     lives = [[(value.definition, 0), *value.uses] for value in values.values]

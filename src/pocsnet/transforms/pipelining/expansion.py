@@ -95,7 +95,7 @@ class Expansion:
             leads[pointer] += constant_step(op.step, pointer) or 0
         if (text := op.spelled(self.isa, change, shift)) is None:
             raise Unexpandable
-        return Placed(text, with_registers(op.step, change), op.origin, run)
+        return Placed(text, with_registers(op.timed(self.isa, shift), change), op.origin, run)
 
     def _epilogue(self, runs: list[Run], last: int, leads: dict[int, int]) -> list[Placed]:
         """What is left of the iterations up to `last`, and then the results go home."""

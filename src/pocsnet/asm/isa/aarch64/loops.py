@@ -10,6 +10,10 @@ _STRIDED = r".*\[(\w+)\], (x\d+)"
 _UNSCALED = r"(?i)(?<=^ld|^st)u(?=r)"
 
 
+def _is_scaled(one: Instruction, offset: int) -> bool:
+    return offset in range(0, 4096 * one.accesses[0].size, one.accesses[0].size)
+
+
 def _fits(one: Instruction, offset: int, step: int) -> bool:
     size = one.accesses[0].size
     if (
@@ -24,14 +28,15 @@ def _fits(one: Instruction, offset: int, step: int) -> bool:
         return False
     if "p" in one.mnemonic:
         return offset + step in range(-32 * size, 32 * size, size // 2)
-    return offset + step in range(-256, 256) or offset in range(0, 4096 * size, size)
+    return offset + step in range(-256, 256) or _is_scaled(one, offset)
 
 
 def _readdress(text: str, one: Instruction, offset: int, step: int) -> str | None:
     if not (_fits(one, offset, step) and (address := _ADDRESS.search(text))):
         return None
-    # Assemblers choose the unscaled encoding themselves where the offset needs it.
     start = re.sub(_UNSCALED, "", text[: address.start()])
+    if not _is_scaled(one, offset) and "p" not in one.mnemonic:
+        start = start[:2] + ("U" if start[:2].isupper() else "u") + start[2:]
     return f"{start}[{address[1]}{f', #{offset}' * bool(offset)}]{f', #{step}' * bool(step)}"
 
 
