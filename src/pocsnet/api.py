@@ -37,6 +37,7 @@ def schedule_assembly(
     define: Sequence[str] = (),
     cpp: bool = False,
     expand: bool = False,
+    pipeline: bool = False,
 ) -> AnyStr:
     """Return the assembly `text`, rescheduled for `cpu` and checked equivalent.
 
@@ -48,7 +49,7 @@ def schedule_assembly(
     for keyword, value in lists.items():
         if value and isinstance(value, str):  # it would pass for a list of its letters
             raise InputError(f"{keyword} must be a list, as in {keyword}=[{value!r}]")
-    refuse_idle_reserve(rename, reserve)
+    refuse_idle_reserve(rename or pipeline, reserve)
     options = Options(  # it converts and checks the choices
         scheduler=cast(Scheduler, scheduler),
         effort=effort,
@@ -58,6 +59,7 @@ def schedule_assembly(
         model=os.fspath(model),
         seed=seed,
         functions=tuple(functions),
+        pipeline=pipeline,
     )
     target = load_cpu(os.fspath(cpu))
     folders = tuple(map(Path, include))

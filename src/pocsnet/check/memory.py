@@ -67,7 +67,7 @@ def first_moved_trap(
     if not any(step.trap for step in steps):
         return None
     old, new = counts(range(len(steps))), counts(order)
-    return next((place for place in old if old[place] != new[place]), None)
+    return next((place for place in new if old[place] != new[place]), None)
 
 
 def store_test(steps: Sequence[Step], isa: Target, memory: Memory) -> Callable[[int, int], bool]:

@@ -8,6 +8,7 @@ producer, and the simulator can time the kernel like any other loop.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ JOB, DISTANCE = range(2)
 LIVE_COST = 0.04  # cycles, for each value that is live on average; short lives need little code
 FAULT_COST = 3.0  # for each gap with a value too many, and each pair of neighbours that is wrong
 HOTTEST, COLDEST = 0.30, 0.06  # in cycles
+TRIALS, MOST_WORK = (2, 30, 120, 480), 200_000  # the first by effort
+PASSES = 64  # that a trial simulates on an in-order core, which soon repeats itself
+POLISHINGS = 10
 SETTLING = 16  # once the goal is met, this share of the trials goes to shortening lives
 
 
@@ -73,6 +77,27 @@ class _Work(NamedTuple):
     length: Longs
     arcs: Arcs
     scratch: Scratch
+
+
+def work_for(size: int) -> int:
+    """The jobs that the search of a loop of this size simulates, for each of the `TRIALS`."""
+    return min(size**2 * max(size, 16), MOST_WORK)
+
+
+def schedules_of(loop: Loop, goal: float, effort: int, seed: int) -> Iterator[Schedule]:
+    """An out-of-order core is slow to simulate, so it starts from its best schedule in order.
+
+    The pace at which it settles also depends on how the loop is entered, so it gets several.
+    """
+    size, problems, seed = len(loop.glued), loop.problems, seed % 2**30
+    trials = TRIALS[effort] * work_for(size) // size
+    in_order = problems._replace(machine=problems.machine._replace(window=0))
+    first = anneal(loop._replace(problems=in_order), trials, PASSES, math.ceil(goal - 0.01), seed)
+    yield first
+    passes = max(4 * problems.machine.window // size, 4)
+    trials = max(trials // (8 * passes * POLISHINGS), size)
+    for attempt in range(0 if problems.in_order else POLISHINGS):
+        yield anneal(loop, trials, passes, goal, seed + attempt, first, 2 * COLDEST)
 
 
 def anneal(

@@ -56,15 +56,16 @@ def memory_links(
     return [(*pair, distance) for pair, distance in nearest.items()]
 
 
-class Dependences(NamedTuple):
+class Problem(NamedTuple):
+    values: Values
     loop: Loop
     order: list[Link]  # those that no register stands for
     intervals: Intervals  # of one turn
 
 
-def dependences_of(
+def problem_of(
     values: Values, memory: list[Link], depth: int, cpu: Cpu, constraints: Constraints
-) -> Dependences:
+) -> Problem:
     body, isa = values.body, values.isa
     ops, branches, count = body.ops, body.branches, len(body.branches)
     order = _in_body(body, memory)
@@ -116,8 +117,11 @@ def dependences_of(
     binding = [
         link for link in order + control if not (ops[link[0]].step.flow and ops[link[1]].step.flow)
     ]
-    return Dependences(
-        loop, order, intervals_of(problems, np.array(binding, np.int64).reshape(-1, 3), skipped)
+    return Problem(
+        values,
+        loop,
+        order,
+        intervals_of(problems, np.array(binding, np.int64).reshape(-1, 3), skipped),
     )
 
 
