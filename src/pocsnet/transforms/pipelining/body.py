@@ -56,6 +56,9 @@ class Op:
                 }
             )
         text = self.text
+        if self.write_back == 0:  # its text still has the base as a result
+            base = self.only.accesses[0].base
+            change = {**change, (base, True): change.get((base, False), base)}
         if self.renameable:
             text = respelled(text, 0, self.renameable, change, isa)
         if not shift and self.write_back is None:
