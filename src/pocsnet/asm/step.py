@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from pocsnet.asm.isa.decoding import mask_of
-from pocsnet.asm.isa.instruction import Access, Barrier, Flow, Instruction, Move, Trap
+from pocsnet.asm.isa.instruction import Barrier, Flow, Instruction, Move, Trap
 
 _NEXT, _NO_BARRIER, _NEVER = Flow.NEXT, Barrier.NONE, Trap.NEVER
 
@@ -84,8 +84,10 @@ def with_registers(step: Step, change: Mapping[tuple[int, bool], int]) -> Step:
             writes=mask_of(new(registers_in(one.writes), True)),
             sources=new(one.sources),
             results=new(one.results, True),
-            accesses=tuple(Access(*at[:2], *new(at[2:4]), *at[4:]) for at in one.accesses),
-            moves=tuple(Move(*new(at[:1], True), *new(at[1:2]), at.offset) for at in one.moves),
+            accesses=tuple(
+                at._replace(base=new([at.base])[0], index=new([at.index])[0]) for at in one.accesses
+            ),
+            moves=tuple(Move(new([to], True)[0], new([of])[0], by) for to, of, by in one.moves),
             tied=tied,
             merges=merges,
         )

@@ -162,7 +162,7 @@ class _Proof:
         return label
 
     def _leg(self, index: int) -> _Leg:
-        steps, jumps = [], set()
+        steps, jumps = list[int](), set[int]()
         padding = bytes.fromhex(self.isa.rewriting.padding.sample)
         while index < self.new.stop:
             step = self.after.steps[index]

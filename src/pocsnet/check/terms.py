@@ -100,7 +100,7 @@ class Path:
 
     def _action(self, step: Step, operands: Operands, is_simple: bool) -> Sequence[Hashable]:
         """An access is the same however its address is made up."""
-        inputs, accesses = [self.registers[one] for one in operands.reads], ()
+        inputs = [self.registers[one] for one in operands.reads]
         if is_simple and len(accesses := step.instructions[0].accesses) == 1:
             _, _, base, index, offset, size, scale, _ = accesses[0]
             shape, within = _without_address(operands.shape, self.terms.isa)

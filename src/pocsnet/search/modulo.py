@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pocsnet.cpu.arrays import Flags, Ints, Longs, hash31, starts_of, wide
 from pocsnet.cpu.linking import redirect
@@ -114,10 +115,15 @@ def anneal(
     best = Schedule(*map(np.copy, start or (np.arange(count), loop.palette.home)))
     ring = np.argsort(best.position % count).astype(np.int32)
     work = _Work(
-        *(best.position.copy(), ring, best.position.copy(), ring.copy(), ring.copy()),
+        best.position.copy(),
+        ring,
+        best.position.copy(),
+        ring.copy(),
+        ring.copy(),
         np.full(count, -1),
         np.zeros((len(loop.capacity), count + 1), np.int64),
-        *np.zeros((2, values), np.int64),
+        np.zeros(values, np.int64),
+        np.zeros(values, np.int64),
         arcs_for(loop.palette, count),
         scratch_for(loop.problems.machine),
     )
@@ -150,23 +156,24 @@ def _anneal(
         if cost + goal <= limit:
             cycles = _cycles(loop, work, passes) / passes
         if cost + cycles > limit:
-            _copy(work.kept_position, work.kept_ring, work.position, work.ring)
+            _copy(work.kept_position, work.position)
+            _copy(work.kept_ring, work.ring)
             continue
         current = cost + cycles
-        _copy(work.position, work.ring, work.kept_position, work.kept_ring)
+        _copy(work.position, work.kept_position)
+        _copy(work.ring, work.kept_ring)
         if current < least and not faults and _has_colours(loop, work):
             least = current
-            _copy(work.position, work.arcs.colours, best.position, best.colours)
+            _copy(work.position, best.position)
+            _copy(work.arcs.colours, best.colours)
             if cycles < goal + 0.5 and stop == trials:
                 stop = min(trial + trials // SETTLING, trials - 1)
 
 
 @fused
-def _copy(first: Longs, second: Ints, first_copy: Longs, second_copy: Ints) -> None:
-    for index in range(len(first)):
-        first_copy[index] = first[index]
-    for index in range(len(second)):
-        second_copy[index] = second[index]
+def _copy(source: NDArray, target: NDArray) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
 
 
 @fused

@@ -92,7 +92,6 @@ def problem_of(
     jobs = (heading(op.timed(isa), place == closing).instructions for place, op in enumerate(ops))
     problems = problems_of([Graph(tuple(jobs), (), is_loop=True)], cpu)
     floating = _floating_inputs(body, problems.job_start.tolist(), Relaxation(problems.machine))
-    lives = [[(value.definition, 0), *value.uses] for value in values.values]
     banks = [values.bank(value.home) for value in values.values] + [2] * len(values.flags or ())
     room = [((values.pool | values.rotating) & one).bit_count() for one in isa.abi.classes]
     glued = np.full(len(ops), -1)
@@ -103,7 +102,7 @@ def problem_of(
         problems,
         closing,
         lists_of(neighbours),
-        lists_of(lives + (values.flags or [])),
+        lists_of(values.lives),
         np.array(banks, np.int64),
         np.array([*room, 1]),
         palette_of(values.values, [value.allowed for value in values.values], homes),

@@ -28,7 +28,7 @@ def ordered(pipeline: Pipeline, links: list[Link], isa: Target, cpu: Cpu, effort
     path = pipeline.prologue + pipeline.kernel
     stops = [place for place, one in enumerate(path, 1) if one.step.flow]
     exits = {_key(part): (stop, part) for stop, part in zip(stops, pipeline.epilogues, strict=True)}
-    parts = [([], pipeline.prologue, pipeline.kernel[:CONTEXT])]
+    parts = [(list[Placed](), pipeline.prologue, pipeline.kernel[:CONTEXT])]
     parts += [(path[max(stop - CONTEXT, 0) : stop], part, []) for stop, part in exits.values()]
     problems = problems_of([_graph(*one, links, isa) for one in parts], cpu)
     orders, found = improve(problems, input_orders(problems), effort).tolist(), []

@@ -82,6 +82,9 @@ class Values:
         for register in registers_in(self.written):
             found += self._follow(register)
         self.values = self._grouped(found)
+        self.lives = [[(one.definition, 0), *one.uses] for one in self.values] + (self.flags or [])
+        for (definition, _), *uses in self.lives:  # the next turn overwrites each
+            self.links += [(place, definition, 1 - distance) for place, distance in uses]
 
     def _choose_pooled(self) -> tuple[int, int]:
         """The registers whose value for the next iteration may move, and those for temporaries."""
@@ -155,8 +158,6 @@ class Values:
             for iteration, value in {ops[one.definition].iteration: one for one in values}.items():
                 value.is_result = True
                 value.uses.append((self.body.branches[iteration], 0))
-        for value in values:  # the next turn overwrites it
-            self.links += [(at, value.definition, 1 - distance) for at, distance in value.uses]
         yield from values
 
     def _allowed(self, register: int, writer: int) -> int:
