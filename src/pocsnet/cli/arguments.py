@@ -134,11 +134,15 @@ rules = _together(
         help="Registers that --rename must not use.",
     ),
 )
+pipeline = click.option(
+    "--pipeline", is_flag=True, help="Also software-pipeline and unroll loops; implies --rename."
+)
 # The fields of Options, by name.
 scheduling = _together(
     choice("--scheduler", Scheduler, default=Options.scheduler, help="Who proposes the order."),
     effort(default=Options.effort),
     rules,
+    pipeline,
     functions,
     click.option(
         "--model", default=Options.model, metavar="NAME|PATH", help="The network of `learned`."

@@ -46,7 +46,7 @@ def cc(
     **chosen: Any,
 ) -> None:
     """Run a compiler, and schedule its output before it is assembled."""
-    refuse_idle_reserve(chosen["rename"], chosen["reserve"])
+    refuse_idle_reserve(chosen["rename"] or chosen["pipeline"], chosen["reserve"])
     shared.check_report(report, [profile, *map(Path, words)])
     options, fallback, is_built = Options(**chosen), list(words), False
     if not shutil.which(words[0]):
@@ -71,7 +71,7 @@ def cc(
 
                 wrapper = Wrapper(request, plan, scratch, job_environment(words, plan, scratch))
                 if not is_built:
-                    is_verbose = any("-v" in job.words for job in plan.jobs)
+                    is_verbose = any("-v" in job.options for job in plan.jobs)
                     sys.stderr.buffer.write(
                         os.fsencode(plan.listing if is_verbose else plan.remarks)
                     )

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,11 @@ class Job:
     @property
     def is_linker(self) -> bool:
         return bool(re.fullmatch(r"collect2|(.*-)?ld(\..*)?", Path(self.words[0]).name))
+
+    @property
+    def options(self) -> set[str]:
+        """Its words, but for the features that clang turns off, which look like options."""
+        return {word for flag, word in pairwise(self.words) if flag != "-target-feature"}
 
     @property
     def writes_object(self) -> bool:

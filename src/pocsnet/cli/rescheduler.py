@@ -127,7 +127,8 @@ class Rescheduler:
 
     def _own_assembler(self, job: Job) -> Assembler:
         words = job.without("-o", "-split-dwarf-output", "-dwarf-debug-flags")[:-1]
-        command = tuple(word for word in words if not _NOT_FOR_READING.fullmatch(word))
+        unwanted = {*filter(_NOT_FOR_READING.fullmatch, job.options)}
+        command = tuple(word for word in words if word not in unwanted)
         folders = job.values("-I") + [word[2:] for word in words if re.match("-I.", word)]
         environment = self.environment | job.environment
         return Assembler(command, tuple(map(Path, folders)), environment=environment)
@@ -152,4 +153,4 @@ def _within_convention(options: Options, flags: Sequence[str], cpu: Cpu) -> Opti
     else:
         if not any(flag.startswith(_AGAINST_RENAMING) for flag in flags):
             return replace(options, reserve=options.reserve + fixed)
-    return replace(options, rename=False, reserve=())
+    return replace(options, rename=False, reserve=(), pipeline=False)

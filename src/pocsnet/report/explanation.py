@@ -14,7 +14,7 @@ from pocsnet.regions.program import Program
 from pocsnet.report.obstacles import Obstacles
 from pocsnet.report.records import BlockRecord, Row, describe_blocks
 from pocsnet.report.text import shown
-from pocsnet.transforms.plan import Result, Verdict
+from pocsnet.transforms.plan import Pipelining, Result, Verdict
 
 CHART_WIDTH = 30  # cycles; a longer timeline starts again at the left
 WIDEST_TEXT = 38
@@ -44,15 +44,21 @@ def explain(program: Program, cpu: Cpu, options: Options, line: int | None = Non
         number = max(scheduled.blocks, key=lambda number: _interest(scheduled.blocks[number]))
     output, [block] = scheduled.output, describe_blocks(scheduled, [number])
     rows = block.timeline_after or block.timeline_before
-    obstacles = Obstacles(output, region_of(output, number, cpu.constraints(options.memory)), rows)
+    is_pipelined = bool(scheduled.blocks[number].code)
+    title = "The kernel" if is_pipelined else "After"
     sections: list[Iterable[str]] = [
         _heading(scheduled, number, block),
         _chart("Before" if block.timeline_after else "Timeline", block.timeline_before),
-        _chart("After", block.timeline_after or ()),
-        _stalls(rows, obstacles) if cpu.in_order else (),
-        _freedom(rows, obstacles, line),
-        _alternatives(scheduled, number),
+        _chart(title, block.timeline_after or ()),
     ]
+    if not is_pipelined:
+        region = region_of(output, number, cpu.constraints(options.memory))
+        obstacles = Obstacles(output, region, rows)
+        sections += [
+            _stalls(rows, obstacles) if cpu.in_order else (),
+            _freedom(rows, obstacles, line),
+        ]
+    sections.append(_alternatives(scheduled, number))
     if line is None and len(scheduled.blocks) > 1:
         count = len(scheduled.blocks)
         sections.append([f"Of {count:,} blocks, this one gains most. Choose another with --line."])
@@ -80,7 +86,7 @@ def _counted(count: float, noun: str) -> str:
 def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[str]:
     place = f"{shown(scheduled.program.source.name)}:{block.line}-{block.timeline_before[-1].line}"
     inside = f" in {block.function:.200}" if block.function else ""
-    size = _counted(len(block.order), "instruction")
+    size = _counted(len(block.timeline_before), "instruction")
     yield f"{place}{inside}: a {'loop' if block.is_loop else 'block'} of {size}"
     before, after, bound = (f"{round(n, 1):,g}" for n in (block.before, block.after, block.bound))
     unit = f"Simulated cycles{' an iteration' * block.is_loop} on {shown(scheduled.cpu.name)}"
@@ -96,10 +102,28 @@ def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[
         if gap >= WORTH_MENTIONING
         else "can save no more"
     )
-    yield f"Lower bound: {bound}, so reordering {room}"
+    if not scheduled.blocks[number].code:
+        yield f"Lower bound: {bound}, so reordering {room}"
+    if pipelining := scheduled.blocks[number].pipelining:
+        yield from _pipelining(pipelining)
     if block.untimed:
         yield f"Instructions with no timing, given the default: {block.untimed}"
     yield "In the timelines, . is a stall, I the issue and = the wait for the result."
+
+
+def _pipelining(one: Pipelining) -> Iterator[str]:
+    if one.resource_bound:
+        resource, recurrence = (
+            f"{round(n, 1):,g}" for n in (one.resource_bound, one.recurrence_bound)
+        )
+        yield f"Bounds on an iteration: {resource} from resources, {recurrence} from recurrences"
+    if one.obstacle:
+        yield f"Not pipelined, as {one.obstacle}"
+    else:
+        kernel = _counted(one.unrolling, "iteration")
+        size = _counted(one.statements, "instruction")
+        stages = _counted(one.stages, "stage")
+        yield f"Pipelined in {stages}, with {kernel} in the kernel and {size} in all"
 
 
 def _chart(title: str, rows: Sequence[Row]) -> Iterator[str]:
@@ -136,14 +160,21 @@ def _freedom(rows: Sequence[Row], obstacles: Obstacles, line: int | None) -> Ite
             yield from (f"  {limit}" for limit in obstacles.of_statement(position))
 
 
-def _looser_options(given: Options) -> Iterator[tuple[str, Options]]:
+def _level(options: Options) -> int:
+    return options.rename + options.pipeline
+
+
+def _looser_options(given: Options, is_loop: bool) -> Iterator[tuple[str, Options]]:
     """Each with the flags that ask for it, mildest first."""
-    modes = list(Memory)
-    for memory, rename in product(modes[modes.index(given.memory) :], sorted({given.rename, True})):
-        flags = ["--rename"] * (rename != given.rename)
+    modes, levels = list(Memory), range(_level(given), max(2 + is_loop, _level(given) + 1))
+    for memory, level in product(modes[modes.index(given.memory) :], levels):
+        flags = [("", "--rename", "--pipeline")[level]] * (level != levels[0])
         flags += [f"--memory {memory}"] * (memory != given.memory)
         if flags:
-            yield " ".join(flags), replace(given, memory=memory, rename=rename)
+            yield (
+                " ".join(flags),
+                replace(given, memory=memory, rename=level > 0, pipeline=level > 1),
+            )
 
 
 def _alternatives(scheduled: Scheduled, number: int) -> list[str]:
@@ -158,8 +189,8 @@ def _alternatives(scheduled: Scheduled, number: int) -> list[str]:
     if given.effort < MAX_EFFORT and result.after - result.bound >= WORTH_MENTIONING:
         advice.append((f"--effort {MAX_EFFORT}", saving(replace(given, effort=MAX_EFFORT)), ""))
     savings = {given: 0.0}
-    for flags, options in _looser_options(given):
-        milder = max(saved for one, saved in savings.items() if one.rename <= options.rename)
+    for flags, options in _looser_options(given, scheduled.program.blocks[number].is_loop):
+        milder = max(saved for one, saved in savings.items() if _level(one) <= _level(options))
         savings[options] = saving(options)
         if savings[options] - milder >= WORTH_MENTIONING:
             condition = _CONDITIONS[options.memory] if options.memory != given.memory else ""

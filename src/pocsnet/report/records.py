@@ -1,9 +1,9 @@
 """What reports say about a scheduled file, as plain data. docs/reports.md documents the fields."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from heapq import nlargest
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 from pocsnet.cpu import Cpu
@@ -11,11 +11,12 @@ from pocsnet.cpu.timeline import Event, timelines
 from pocsnet.deps.block_graph import region_of
 from pocsnet.options import Scheduler
 from pocsnet.pipeline import Scheduled
+from pocsnet.regions.blocks import Block
 from pocsnet.regions.program import Program
 from pocsnet.report.heat import Heat
 from pocsnet.report.text import shown
 from pocsnet.search.graphs import problems_of
-from pocsnet.transforms.plan import Verdict
+from pocsnet.transforms.plan import Line, Verdict
 
 MOST_MATRICES = 100  # in one file, for the blocks that save most
 LARGEST_MATRIX = 128
@@ -42,9 +43,10 @@ class BlockRecord(NamedTuple):
     after: float
     bound: float
     untimed: int
-    order: list[int]
+    order: Sequence[int | None]  # of a pipelined loop, its kernel; None for an added statement
     timeline_before: list[Row]
     timeline_after: list[Row] | None  # None if the block did not change
+    pipelining: dict[str, Any] | None  # of a loop, if that was asked for
 
 
 class Matrix(NamedTuple):
@@ -70,7 +72,7 @@ def describe(scheduled: Scheduled, with_matrices: bool = True) -> FileRecord:
     mapped = [
         index
         for index, block in enumerate(blocks)
-        if block.timeline_after and len(block.order) <= LARGEST_MATRIX
+        if scheduled.blocks[numbers[index]].plan and len(block.order) <= LARGEST_MATRIX
     ]
     most = (
         MOST_MATRICES if with_matrices and scheduled.options.scheduler is Scheduler.LEARNED else 0
@@ -84,16 +86,21 @@ def describe(scheduled: Scheduled, with_matrices: bool = True) -> FileRecord:
 def describe_blocks(scheduled: Scheduled, numbers: Sequence[int]) -> list[BlockRecord]:
     program, results, source = scheduled.program, scheduled.blocks, scheduled.program.source
     output = scheduled.output  # a report shows what was written, not what was meant
-    changed = [number for number in numbers if results[number].verdict is Verdict.CHANGED]
-    events_after = _events(output, changed, scheduled.cpu)
-    records = []
-    for number, events in zip(numbers, _events(program, numbers, scheduled.cpu), strict=True):
+    written = {
+        number: _kernel(output.blocks[number], results[number].code)
+        for number in numbers
+        if results[number].verdict is Verdict.CHANGED
+    }
+    events_before = _events((program.blocks[number] for number in numbers), scheduled.cpu)
+    events_after, records = _events(iter(written.values()), scheduled.cpu), []
+    for number, events in zip(numbers, events_before, strict=True):
         block, result = program.blocks[number], results[number]
         lines = [source.line(index) for index in block.indices]
-        order, after = [one.origin for one in result.plan] or [*range(len(lines))], None
-        if result.verdict is Verdict.CHANGED:
-            moved = [lines[position] for position in order]
-            after = _rows(output, number, moved, next(events_after))
+        order: Sequence[int | None] = [line.origin for line in result.code if line.is_kernel]
+        order, after = order or [one.origin for one in result.plan] or [*range(len(lines))], None
+        if number in written:
+            moved = [lines[-1 if position is None else position] for position in order]
+            after = _rows(output, written[number], moved, next(events_after))
         records.append(
             BlockRecord(
                 shown(block.function),
@@ -103,23 +110,30 @@ def describe_blocks(scheduled: Scheduled, numbers: Sequence[int]) -> list[BlockR
                 *(result.before, result.after, result.bound),
                 result.untimed,
                 order,
-                _rows(program, number, lines, events),
+                _rows(program, block, lines, events),
                 after,
+                result.pipelining and result.pipelining._asdict(),
             )
         )
     return records
 
 
-def _events(program: Program, numbers: Collection[int], cpu: Cpu) -> Iterator[list[Event]]:
-    remaining = (program.blocks[number] for number in numbers)
+def _kernel(block: Block, code: Sequence[Line]) -> Block:
+    """That part of a pipelined loop, or all of any other block."""
+    chosen = [line.is_kernel for line in code if not line.is_label] or [True] * len(block.steps)
+    indices, steps = compress(block.indices, chosen), compress(block.steps, chosen)
+    return replace(block, indices=[*indices], steps=[*steps])
+
+
+def _events(remaining: Iterator[Block], cpu: Cpu) -> Iterator[list[Event]]:
     while blocks := list(islice(remaining, _BATCH)):
         code = [[one for step in block.steps for one in step.instructions] for block in blocks]
         yield from timelines(cpu, code, [block.is_loop for block in blocks])
 
 
-def _rows(program: Program, number: int, lines: list[int], events: list[Event]) -> list[Row]:
+def _rows(program: Program, block: Block, lines: list[int], events: list[Event]) -> list[Row]:
     """A statement of several instructions gets their whole span and their longest stall's cause."""
-    block, statements = program.blocks[number], program.source.statements
+    statements = program.source.statements
     line_of = [
         line for line, step in zip(lines, block.steps, strict=True) for _ in step.instructions
     ]

@@ -8,7 +8,7 @@ from pocsnet.pipeline import Scheduled
 from pocsnet.report.heat import Heat, ranked
 from pocsnet.report.hints import hints
 from pocsnet.report.text import shown
-from pocsnet.transforms.plan import Verdict
+from pocsnet.transforms.plan import Obstacle, Verdict
 
 MOST_CAUSES = 10
 MOST_HOT = 5
@@ -20,6 +20,7 @@ class Summary:
     held: Counter[str] = field(default_factory=Counter)  # statements that could not move, by reason
     causes: Counter[str] = field(default_factory=Counter)  # those that one line is to blame for
     hints: Counter[str] = field(default_factory=Counter)
+    loops: Counter[Obstacle | None] = field(default_factory=Counter)  # under --pipeline
     hot: list[Heat] = field(default_factory=list)
     before: float = 0
     after: float = 0
@@ -43,6 +44,15 @@ class Summary:
             *(
                 f"held in place: {count:,} ({why})"
                 for why, count in self.causes.most_common(MOST_CAUSES)
+            ),
+            *(
+                [f"pipelined: {self.loops[None]:,} of {self.loops.total():,} loops"]
+                * bool(self.loops)
+            ),
+            *(
+                f"not pipelined: {count:,} ({why})"
+                for why, count in self.loops.most_common()
+                if why
             ),
             f"simulated cycles on {shown(cpu.name)}: {self.before:,.0f} before, "
             f"{self.after:,.0f} after ({saved:.1f}% saved; lower bound {self.bound:,.0f})",
@@ -75,6 +85,8 @@ def summarise(scheduled: Scheduled) -> Summary:
     for number, result in scheduled.blocks.items():
         block = scheduled.program.blocks[number]
         summary.verdicts[result.verdict] += 1
+        if result.pipelining:
+            summary.loops[result.pipelining.obstacle] += 1
         summary.before += result.before
         summary.after += result.after
         summary.bound += result.bound

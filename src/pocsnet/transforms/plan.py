@@ -42,7 +42,7 @@ class Obstacle(StrEnum):
     HELD = "it has a statement that must stay put"
     FRAME = "it changes the stack pointer or its unwind data"
     RESOURCE = "it is close to its resource bound already"
-    RECURRENCE = "it is close to its recurrence bound already"
+    RECURRENCE = "it is close to its recurrence bound, which a looser --memory may lower"
     NO_GAIN = "no faster schedule was found with the registers that are free"
     GROWTH = "a faster schedule would take too much code"
     SHORT_COUNTS = "a faster schedule would slow down short counts"

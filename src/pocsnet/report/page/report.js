@@ -121,6 +121,18 @@ function heatMap(block) {
   return [element("h4", "", "Projected matrix"), element("div", "matrix", canvas, words)];
 }
 
+function pipeliningNote(loop) {
+  if (!loop) return [];
+  const outcome = loop.obstacle
+    ? `Not pipelined, as ${loop.obstacle}.`
+    : `Pipelined in ${counted(loop.stages, "stage")} and ${counted(loop.statements, "instruction")}. `
+      + `The second timeline shows the kernel, which runs ${counted(loop.unrolling, "iteration")}.`;
+  const bounds = loop.resource_bound
+    ? ` Bounds on an iteration: ${number(loop.resource_bound)} from resources, ${number(loop.recurrence_bound)} from recurrences.`
+    : "";
+  return [element("p", "note", outcome + bounds)];
+}
+
 function blockBody(block) {
   const both = [...block.timeline_before, ...(block.timeline_after ?? [])];
   const last = both.reduce((most, [, , issue, done]) => Math.max(most, done, issue + 1), 1);
@@ -133,11 +145,11 @@ function blockBody(block) {
     const line = event.target.closest(".row")?.dataset.line;
     for (const row of sides.querySelectorAll(".row[data-line]")) row.classList.toggle("same", row.dataset.line === line);
   };
-  return [sides, ...(block.matrix ? heatMap(block) : [])];
+  return [...pipeliningNote(block.pipelining), sides, ...(block.matrix ? heatMap(block) : [])];
 }
 
 function blockView(block, rank) {
-  const size = counted(block.order.length, "instruction");
+  const size = counted(block.timeline_before.length, "instruction");
   const aside = saved(block) ? "" : ", faster between its neighbours";
   const outcome = block.timeline_after
     ? element("span", "gain", `${number(block.before)} → ${counted(block.after, "cycle")}${aside}`)
@@ -187,14 +199,14 @@ function start() {
   const functions = report.files.flatMap(functionsOf).sort(bySaving);
   const blocks = functions.flatMap((entry) => entry.blocks);
   const changed = blocks.filter((block) => block.timeline_after).length;
-  const { scheduler, effort, memory, rename } = report.options;
+  const { scheduler, effort, memory, rename, pipeline } = report.options;
   document.getElementById("headline").textContent =
     `${report.cpu}: ${number(report.before)} → ${number(report.after)} simulated cycles, ${percent(report)} saved ` +
     `(${report.model})`;
   document.getElementById("facts").textContent =
     `${number(changed)} of ${counted(blocks.length, "block")} changed in ${counted(report.files.length, "file")}. `
     + `Lower bound ${number(report.bound)}. Each block counts once, and a loop as one iteration. `
-    + `Options: --scheduler ${scheduler} --effort ${effort} --memory ${memory}${rename ? " --rename" : ""}`;
+    + `Options: --scheduler ${scheduler} --effort ${effort} --memory ${memory}${pipeline ? " --pipeline" : rename ? " --rename" : ""}`;
   if (report.profile) {
     const total = functions.reduce((sum, entry) => sum + weighted(entry), 0);
     document.getElementById("ranking").textContent = `Hot functions, by estimated share of the time saved: ${share(total)} in all`;

@@ -27,8 +27,8 @@ GROWTH, EXTRA_ROOM, LARGEST_CODE = 4, 80, 900  # new code has at most 4 n + 80 s
 TYPICAL_COUNT = 48  # of a loop whose count is not known
 SHORT_COUNTS = (1, 2, 3, 4)
 SHORT_LOSS, SHORT_SLACK = 0.1, 4  # each may lose this share of its cycles, and so many more
-# The share of the cycles that no more code must reach, and twice the code, and any more.
-WORTH = (0.998, 0.995, 0.98)
+# The share of the cycles that up to twice the code must reach, and that any more must.
+WORTH_DOUBLING, WORTH = 0.995, 0.98
 WORTH_OUT_OF_ORDER = 0.95  # without a known count, where less is within the noise of such a core
 SEARCHES = 3  # of the largest size, for one loop
 
@@ -105,7 +105,7 @@ class _Choice:
         resource, recurrence, path = self.planner.problem(1, 1).intervals
         best = self._best(max(resource, recurrence), path)
         if isinstance(best, Obstacle):
-            if WORTH[-1] * self.plain.after <= max(resource, recurrence):
+            if WORTH * self.plain.after <= max(resource, recurrence):
                 best = Obstacle.RESOURCE if resource >= recurrence else Obstacle.RECURRENCE
             return self.plain._replace(pipelining=Pipelining(best, resource, recurrence))
         layout, refused = best.layout, Pipelining(Obstacle.UNPROVED, resource, recurrence)
@@ -125,7 +125,7 @@ class _Choice:
         best, obstacle, budget = None, Obstacle.NO_GAIN, SEARCHES * MOST_WORK
         least = self._cycles(self.cpu, self.once * self.count)
         for unrolling, depth in self._shapes():
-            worth = WORTH[min(unrolling + depth - 1, 2)]
+            worth = WORTH if unrolling + depth > 2 else WORTH_DOUBLING
             if not (self.cpu.in_order or self.known_count):
                 worth = WORTH_OUT_OF_ORDER
             # In order, an iteration is spread over at most one more stage than the depth.
