@@ -70,6 +70,14 @@ def test_only_the_machine_code_differs_from_the_compilers(compiler, arguments, p
     assert not any(name.endswith(".d") for name in changed)
 
 
+@pytest.mark.needs("clang-22")
+def test_a_feature_that_clang_turns_off_is_no_option(project):
+    """Without the vector extension, clang passes `-target-feature -v`."""
+    command = ["cc", "--cpu", "sifive-u74", "--", *driver("riscv64", "clang"), "-c", "leaf.c"]
+    messages = pocsnet(*command, cwd=project).stderr
+    assert "unscheduled" not in messages and "-cc1" not in messages
+
+
 def test_the_cxx_driver_keeps_its_language_and_its_library(project):
     (project / "new.c").write_text("int main() { return *new int(0); }\n")
     pocsnet(*WRAPPER, "aarch64-linux-gnu-g++", "new.c", cwd=project)

@@ -76,7 +76,7 @@ def test_the_json_report_describes_the_output(tmp_path):
 
 
 def test_the_manual_documents_every_key(tmp_path):
-    hot = record(function("f"))._replace(hot=[Heat("f", 1, 0.1)])
+    hot = record(EXAMPLE.read_text(), pipeline=True)._replace(hot=[Heat("f", 1, 0.1)])
     add_to_report(tmp_path / "r.json", [hot], "checksum", "f.o")
     manual = (EXAMPLE.parents[1] / "docs" / "reports.md").read_text()
     keys = set(re.findall(r'"(\w+)":', (tmp_path / "r.json").read_text()))
@@ -149,6 +149,14 @@ def test_a_browser_ranks_5000_blocks_and_shows_hostile_names_as_text(tmp_path):
     assert (page.count("script"), page.count("img")) == (2, 0)
     assert page.count("timeline") == 2
     assert page.count("canvas") == 1
+
+
+@pytest.mark.needs("chromium")
+def test_a_browser_shows_a_pipelined_loop_with_its_bounds(tmp_path):
+    file = record(EXAMPLE.read_text(), pipeline=True, memory="noalias")
+    write_report(tmp_path / "r.html", [file])
+    words = " ".join(rendered(tmp_path / "r.html").words)
+    assert "Pipelined in 2 stages" in words and "14 from resources, 2 from recurrences" in words
 
 
 @pytest.mark.needs("chromium")

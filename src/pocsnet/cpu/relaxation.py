@@ -80,6 +80,12 @@ class Relaxation:
             excess = max(excess, slots[waits & ~begins].sum() - spare[~holds].sum())
         return float(((slots + spare)[begins].sum() + excess) / width)
 
+    def group_separation(self, before: NDArray, after: NDArray) -> Ints:
+        """As `separation`, given that a group begins only after the last cycle of `before`."""
+        begins = self._machine.table[after, layout.TRAITS] & layout.BEGINS_GROUP > 0
+        cycles = -(-self.slots[before] // self.issue_width)
+        return np.maximum(self.separation(before, after), cycles * begins)
+
     def separation(self, before: NDArray, after: NDArray, demands: bool = True) -> Ints:
         """The least cycles between two operations that an in-order core issues in this sequence.
 

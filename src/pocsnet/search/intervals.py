@@ -27,7 +27,7 @@ def intervals_of(problems: Problems, order: Longs, skipped: Longs) -> Intervals:
     relaxation = Relaxation(problems.machine)
     work, _, pipes, _ = relaxation.demands()
     before, after = problems.job_start[order[:, 0] + 1] - 1, problems.job_start[order[:, 1]]
-    gaps = relaxation.separation(before, after)
+    gaps = relaxation.group_separation(before, after)
     sequence = np.stack([before, after, gaps, order[:, 2]], axis=1)[: len(gaps) * problems.in_order]
     times, recurrence = np.zeros(problems.machine.size, np.int64), 0
     for data, others in ((relaxation.executions, sequence[:0]), (relaxation.dependences, sequence)):

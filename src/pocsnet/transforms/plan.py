@@ -43,7 +43,7 @@ class Obstacle(StrEnum):
     FRAME = "it changes the stack pointer or its unwind data"
     RESOURCE = "it is close to its resource bound already"
     RECURRENCE = "it is close to its recurrence bound, which a looser --memory may lower"
-    NO_GAIN = "no faster schedule was found with the registers that are free"
+    NO_GAIN = "no faster schedule was found with the free registers and this --memory"
     GROWTH = "a faster schedule would take too much code"
     SHORT_COUNTS = "a faster schedule would slow down short counts"
     DOUBT = "a faster schedule depends on an uncertain rule of the model"

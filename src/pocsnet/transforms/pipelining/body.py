@@ -81,9 +81,10 @@ class Op:
 
 def heading(step: Step, is_taken: bool) -> Step:
     """A step as the simulator is to time it, which takes the branches that go backwards."""
-    if is_taken or not step.flow:
+    if not step.flow:
         return step
-    return replace(step, instructions=(replace(step.instructions[0], target=1),))
+    # Being a new object, it also has no history by which it could be mispredicted.
+    return replace(step, instructions=(replace(step.instructions[0], target=int(not is_taken)),))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ SHORT_LOSS, SHORT_SLACK = 0.1, 4  # each may lose this share of its cycles, and 
 # The share of the cycles that up to twice the code must reach, and that any more must.
 WORTH_DOUBLING, WORTH = 0.995, 0.98
 WORTH_OUT_OF_ORDER = 0.95  # without a known count, where less is within the noise of such a core
-SEARCHES = 3  # of the largest size, for one loop
+SEARCHES = 2  # of the largest size for one loop, besides one that overlaps nothing
 
 
 class Pipeliner:
@@ -109,7 +109,7 @@ class _Choice:
                 best = Obstacle.RESOURCE if resource >= recurrence else Obstacle.RECURRENCE
             return self.plain._replace(pipelining=Pipelining(best, resource, recurrence))
         layout, refused = best.layout, Pipelining(Obstacle.UNPROVED, resource, recurrence)
-        after = block_cycles(self.cpu, [layout.turn()], [True])[0] / layout.unrolling
+        after = self._interval(layout)
         bounds = best.resource_bound, recurrence
         return self.plain._replace(
             verdict=Verdict.CHANGED,
@@ -132,14 +132,14 @@ class _Choice:
             hope = max(bound, path / (depth + 1) * self.cpu.in_order) * (self.count - 1) + path
             if hope >= worth * least or budget < work_for(unrolling * self.size):
                 continue
-            budget -= work_for(unrolling * self.size)
+            budget -= work_for(unrolling * self.size) * (depth > 0)
             for candidate in sorted(self._candidates(unrolling, depth), key=attrgetter("cycles")):
                 if candidate.cycles >= worth * least:
                     break
                 if not (flaw := self._flaw(candidate.layout)):
                     best, least = candidate, candidate.cycles
                     break
-                obstacle = flaw
+                obstacle = flaw if obstacle is Obstacle.NO_GAIN else obstacle
         return best or obstacle
 
     def _shapes(self) -> list[tuple[int, int]]:
@@ -148,9 +148,10 @@ class _Choice:
             # The kernel, and then a prologue and epilogues with a third of `depth` iterations each.
             (unrolling, depth): self.size * (unrolling + (unrolling + depth) * depth / 3)
             for unrolling in range(1, MOST_UNROLLING + 1)
-            for depth in range(unrolling > 1, min(MOST_DEPTH, self.count - unrolling) + 1)
+            for depth in range(1, min(MOST_DEPTH, self.count - unrolling) + 1)
         }
-        return sorted((one for one in sizes if sizes[one] <= self.room), key=sizes.__getitem__)
+        fitting = sorted((one for one in sizes if sizes[one] <= self.room), key=sizes.__getitem__)
+        return [(1, 0)] * self.cpu.in_order + fitting  # folding alone may remove a stall
 
     def _candidates(self, unrolling: int, deepest: int) -> Iterator[_Candidate]:
         problem = self.planner.problem(unrolling, deepest)
@@ -166,15 +167,17 @@ class _Choice:
                     yield _Candidate(layout, cycles, resource / unrolling)
 
     def _cycles(self, cpu: Cpu, trace: list[Instruction]) -> float:
-        """With an instruction after it, so that all pay alike for the branch that leaves."""
-        writer = self.planner.writer
-        after = writer.op(writer.isa.rewriting.padding).only
-        return block_cycles(cpu, [[*self.preheader, *trace, after]])[0]
+        return block_cycles(cpu, [self.preheader + trace])[0]
+
+    def _interval(self, layout: Layout) -> float:
+        return block_cycles(self.cpu, [layout.turn()], [True])[0] / layout.unrolling
 
     def _flaw(self, layout: Layout) -> Obstacle | None:
         def cycles(cpu: Cpu, count: int) -> tuple[float, float]:
             return self._cycles(cpu, self.once * count), self._cycles(cpu, layout.trace(count))
 
+        if self._interval(layout) >= self.plain.after:
+            return Obstacle.NO_GAIN
         if layout.size > self.room:
             return Obstacle.GROWTH
         for old, new in (cycles(self.cpu, one) for one in SHORT_COUNTS if not self.known_count):
