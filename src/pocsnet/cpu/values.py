@@ -9,7 +9,7 @@ from pocsnet.errors import InputError
 
 
 def hint(word: str, known: Collection[str]) -> str:
-    near = get_close_matches(word[:100], known, cutoff=0.5)
+    near = get_close_matches(word[:100], known, n=5, cutoff=0.5)
     return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
 
 
