@@ -186,8 +186,8 @@ def scheduling_times(project: Path, scratch: Path) -> Iterator[Row]:
         return measure(*command, *flags, repeats=repeats, **environment)
 
     yield ["`--help`", str(measure(*POCSNET, "--help", repeats=5)), "0.2 s"]
-    yield ["First run", str(schedule(EXAMPLE, NUMBA_CACHE_DIR=str(scratch / "cache"))), "30 s"]
-    yield ["`schedule`, 21 lines", str(small := schedule(EXAMPLE, repeats=5)), "0.8 s"]
+    yield ["First run", str(schedule(EXAMPLE, NUMBA_CACHE_DIR=str(scratch / "cache"))), "20 s"]
+    yield ["`schedule`, 21 lines", str(small := schedule(EXAMPLE, repeats=5)), "0.4 s"]
 
     sources, folder = sorted(project.glob("*.c")), scratch / "project"
     folder.mkdir()
@@ -202,7 +202,13 @@ def scheduling_times(project: Path, scratch: Path) -> Iterator[Row]:
         "25,000",
     ]
     yield ["... as a share of `gcc -O3 -S`", f"{whole.seconds / compiling:.0%}", "50%"]
-    for flags in ("--effort 0", "--effort 2", "--rename --memory plain", "--diff"):
+    for flags in (
+        "--effort 0",
+        "--effort 2",
+        "--rename --memory plain",
+        "--pipeline --memory plain",
+        "--diff",
+    ):
         yield [f"... `{flags}`", str(schedule(folder, *flags.split())), ""]
     for kind in ("json", "html"):
         yield [

@@ -105,6 +105,11 @@ def test_pointers_that_change_places_may_alias_in_the_next_iteration():
     assert "may not swap" in objection(new, old)
 
 
+def test_a_loop_may_not_grow_within_a_table_of_bytes():
+    frame = FRAME.replace("ret", ".Lend: ret\n.data\n.byte .Lend - f")
+    assert "no room to grow" in objection(PIPELINED, frame=frame)
+
+
 def test_reserved_registers_and_live_flags_are_kept():
     assert "may not change x11" in objection(PIPELINED, reserve=["x11"])
     clobbering = PIPELINED.replace("add x0, x0", "adds x0, x0")

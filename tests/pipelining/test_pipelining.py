@@ -33,7 +33,8 @@ def pipelined(body=SCALE, closing=CLOSING, before="", cpu="cortex-a55", **option
 
 
 def near_its_bounds(result):
-    return result.after <= 1.15 * max(result.pipelining[1:3]) < result.fallback.after
+    """No recurrence holds these loops back; a taken branch may, to three cycles."""
+    return result.after <= 1.15 * max(result.pipelining.resource_bound, 3) < result.fallback.after
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,11 @@ def near_its_bounds(result):
             "add x4, x4, #1; cmp x4, x2; b.ne 1b",
         ),
         ("ld1 {v16.8b}, [x1], x3; mul v16.8b, v16.8b, v0.8b; st1 {v16.8b}, [x0], x3", CLOSING),
+        ("ldr x9, [x1, x2]; mul x9, x9, x3; str x9, [x0, x2]", "adds x2, x2, #8; b.ne 1b"),
+        (
+            "ldr s16, [x1, w4, uxtw #2]; fmul s16, s16, s0; str s16, [x0, w4, uxtw #2]",
+            "add w4, w4, #1; cmp w4, w2; b.ne 1b",
+        ),
     ],
 )
 def test_the_usual_forms_come_near_their_bounds(body, closing):
@@ -91,6 +97,15 @@ def test_so_do_those_of_other_instruction_sets(cpu, before, body, closing):
         ({"body": f"// pocsnet: off; {SCALE}"}, Obstacle.HELD),
         ({"body": "ldr x9, [x1], #16; str x9, [sp, #-16]!"}, Obstacle.FRAME),
         ({"body": "; ".join([SCALE] * 101)}, Obstacle.LENGTH),
+        (
+            {
+                "before": "jrcxz 2f",
+                "body": "imul (%rsi), %rax",
+                "closing": "dec %rcx; jnz 1b; 2:",
+                "cpu": "atom",
+            },
+            Obstacle.REACH,
+        ),
         ({"body": "mul x0, x0, x3; mul x0, x0, x3"}, Obstacle.RECURRENCE),
         ({"body": "; ".join(f"mul v{n}.8h, v{n}.8h, v9.8h" for n in range(8))}, Obstacle.RESOURCE),
     ],
@@ -98,6 +113,14 @@ def test_so_do_those_of_other_instruction_sets(cpu, before, body, closing):
 def test_a_loop_that_is_left_says_why(changes, obstacle):
     result, scheduled = pipelined(**changes)
     assert result.pipelining.obstacle is obstacle and "pocsnet_" not in scheduled.text
+
+
+def test_a_comment_does_not_become_a_directive_and_no_extension_is_assumed():
+    body = "flw fa0, (a1)\naddi a1, a1, 2 # else\naddi a1, a1, 2 # else\nfmul.s ft0, fa0, fa2"
+    text = f".globl f\nf:\n1:\n{body}\nfsw ft0, (a0)\naddi a0, a0, 4\nbne a0, a2, 1b\nret\n"
+    options = Options(memory="noalias", pipeline=True)
+    new = schedule_program(read(text, "riscv64", "f.S"), load_cpu("sifive-u74"), options).text
+    assert "_kernel:" in new and new.count("# else") == 2 and "fmv.d" not in new
 
 
 def test_short_counts_limit_the_choice(monkeypatch):

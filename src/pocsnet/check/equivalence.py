@@ -15,6 +15,7 @@ from pocsnet.deps.graph import Constraints
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.errata import accesses_memory, errata_of
 from pocsnet.regions.program import Program
+from pocsnet.regions.reach import cramped_loops
 
 if TYPE_CHECKING:
     from pocsnet.check.registers import Freedom
@@ -52,9 +53,12 @@ def differences(
         return [Difference(None, mismatch)]
     if freedom and (table := freedom.first_outgrown_table(after, added)) is not None:
         return [Difference(None, f"{describe(after, table)} starts a table whose entry overflows")]
-    found = []
+    found, cramped = [], cramped_loops(before) if added else set()
     for number, block in enumerate(after.blocks):
-        if freedom and block.stop - 1 in added:
+        message: str | None
+        if block.stop - 1 in added and number in cramped:
+            message = f"{describe(after, block.first)} starts a loop that has no room to grow"
+        elif freedom and block.stop - 1 in added:
             message = first_flaw(before, after, number, constraints, freedom)
         else:
             message = _compare_blocks(before, after, number, constraints, freedom)

@@ -99,11 +99,6 @@ def _commute(one: Touch, other: Touch, memory: Memory) -> bool:
     return left.objects.isdisjoint(right.objects)
 
 
-def _merged(pointers: Sequence[Pointer]) -> Objects:
-    known = [pointer.objects for pointer in pointers if pointer.objects is not None]
-    return frozenset().union(*known) if pointers and len(known) == len(pointers) else None
-
-
 def _touches(steps: Sequence[Step], isa: Target, inductions: Inductions) -> list[list[Touch]]:
     state = {
         register: Pointer(
@@ -115,8 +110,10 @@ def _touches(steps: Sequence[Step], isa: Target, inductions: Inductions) -> list
     }
     touches: list[list[Touch]] = []
 
-    def objects_of(registers: Iterable[int]) -> Objects:
-        return _merged([state[one] for one in registers if not inductions.offsets >> one & 1])
+    def objects_of(registers: Sequence[int]) -> Objects:
+        parts = [state[one].objects for one in registers if not inductions.offsets >> one & 1]
+        known = [objects for objects in parts if objects is not None]
+        return frozenset().union(*known) if registers and len(known) == len(parts) else None
 
     for step in steps:
         touches.append([])
@@ -131,7 +128,7 @@ def _touches(steps: Sequence[Step], isa: Target, inductions: Inductions) -> list
                         symbol += (index if access.extend else index.symbol, access.scale)
                         symbol.append(access.extend)
                         constant += 0 if access.extend else access.scale * index.constant
-                    address = Pointer(tuple(symbol), constant, objects_of(named))
+                    address = Pointer(tuple(symbol), constant, objects_of(named) or None)
                     touch = Touch(address, access.size, access.stores)
                 touches[-1].append(touch)
             is_computed = not (step.symbolic or instruction.accesses or instruction.pc_relative)

@@ -84,10 +84,11 @@ def spans_of(
         return (last_barrier, register), 0, origins if last_barrier < 0 else ANY_OBJECT
 
     def origins_of(registers: int) -> int:
-        origins = 0
+        """None at all for what is made of offsets alone."""
+        origins = 0 if registers else ANY_OBJECT
         for register in registers_in(registers & ~inductions.offsets):
             origins |= value(register)[2]
-        return origins or ANY_OBJECT
+        return origins
 
     def span(access: Access, symbolic: bool) -> Span:
         if symbolic or access.base == NO_REGISTER:
@@ -97,7 +98,7 @@ def spans_of(
             (index, added, _), named = value(access.index), named | 1 << access.index
             root = root, index, access.scale, access.extend, added if access.extend else 0
             offset += 0 if access.extend else access.scale * added
-        origins = origins_of(named) if access.size and by_origin else ANY_OBJECT
+        origins = (access.size and by_origin and origins_of(named)) or ANY_OBJECT
         return Span(root, offset + access.offset, origins, access.size, access.stores)
 
     for index, step in enumerate(steps):

@@ -51,5 +51,7 @@ def _with_comments(source: Source, index: int, newline: str, text: str | None = 
     )
     if text is not None and text != old:
         rest = text + (rest[len(old) :] if rest.startswith(old) else "")
+        # At the start of a line, the preprocessor would read a comment such as "# else".
+        rest = f"#{rest.lstrip()}" if rest.lstrip().startswith("#") else rest
     line = lead.removeprefix("\ufeff") + rest
     return line if line.endswith("\n") else line.removesuffix(";") + newline

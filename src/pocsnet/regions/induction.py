@@ -5,7 +5,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pocsnet.asm.directives import ALIGNMENTS
-from pocsnet.asm.isa.instruction import NO_REGISTER, Flow
+from pocsnet.asm.isa.decoding import mask_of
+from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import Kind
 from pocsnet.asm.step import Step, registers_in
@@ -46,6 +47,10 @@ def _stride(step: Step, register: int, isa: Target) -> int | None:
     return None
 
 
+def _only_reads(step: Step, register: int) -> bool:
+    return step.reads == 1 << register and not (step.touches_memory or step.symbolic)
+
+
 def find_inductions(program: Program, number: int) -> Inductions:
     steps, isa = program.blocks[number].steps, program.isa
     writers: dict[int, list[Step]] = defaultdict(list)
@@ -61,10 +66,18 @@ def find_inductions(program: Program, number: int) -> Inductions:
             for stride in strides:  # added time and again, it cannot be a pointer
                 offsets |= 1 << (stride or 0)
     accesses = (access for step in steps for one in step.instructions for access in one.accesses)
-    scaled = {one.index for one in accesses if one.index != NO_REGISTER and one.scale > 1}
+    scaled = mask_of(
+        one.index for one in accesses if one.index >= 0 and (one.extend or one.scale > 1)
+    )
+    for register, updates in writers.items():
+        # A count of 32 bits is no sum of the register and a constant, but it does stay a count.
+        if scaled >> register & 1 and all(_only_reads(step, register) for step in updates):
+            offsets |= 1 << register
+    setters = [step for step in steps if step.writes & steps[-1].reads & isa.flags]
     for register in registers_in(advanced):
         start = entry_constant(program, number, register)
-        if register in scaled or (start is not None and start <= LARGEST_INDEX):
+        runs_to_zero = bool(setters) and constant_step(setters[-1], register) is not None
+        if scaled >> register & 1 or runs_to_zero or (start is not None and start <= LARGEST_INDEX):
             offsets |= 1 << register
     return Inductions(advanced & ~offsets, offsets)
 

@@ -65,8 +65,8 @@ def explain(program: Program, cpu: Cpu, options: Options, line: int | None = Non
     return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
 
 
-def _interest(result: Result) -> tuple[float, float]:
-    return result.before - result.after, result.before
+def _interest(result: Result) -> tuple[float, bool, float]:
+    return result.before - result.after, bool(result.pipelining), result.before
 
 
 def _block_at(program: Program, line: int) -> int:

@@ -25,10 +25,10 @@ from pocsnet.search.problems import Problems
 JOB, DISTANCE = range(2)
 LIVE_COST = 0.04  # cycles, for each value that is live on average; short lives need little code
 FAULT_COST = 3.0  # for each gap with a value too many, and each pair of neighbours that is wrong
-HOTTEST, COLDEST = 0.30, 0.06  # in cycles
+HOTTEST, COLDEST = 0.20, 0.06  # in cycles
 TRIALS, MOST_WORK = (2, 30, 120, 480), 200_000  # the first by effort
 PASSES = 64  # that a trial simulates on an in-order core, which soon repeats itself
-POLISHINGS = 10
+POLISHINGS = 14
 SETTLING = 16  # once the goal is met, this share of the trials goes to shortening lives
 
 

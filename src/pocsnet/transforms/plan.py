@@ -41,6 +41,7 @@ class Obstacle(StrEnum):
     LENGTH = "it is too long"
     HELD = "it has a statement that must stay put"
     FRAME = "it changes the stack pointer or its unwind data"
+    REACH = "a narrow jump table or a short branch may not reach across more code"
     RESOURCE = "it is close to its resource bound already"
     RECURRENCE = "it is close to its recurrence bound, which a looser --memory may lower"
     NO_GAIN = "no faster schedule was found with the free registers and this --memory"

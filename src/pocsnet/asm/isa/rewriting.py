@@ -30,6 +30,8 @@ class Rewriting(NamedTuple):
     add: Template
     longest_add: int
     copies: tuple[Template, Template]  # for each class of register
+    can_copy_vectors: str  # an instruction that shows the CPU to have the second of those
+    wide_word: str  # a directive of four bytes that other instruction sets take for less
     jump: Template  # to `number`
     padding: Template
 

@@ -13,8 +13,9 @@ from pocsnet.cpu import Cpu, alternatives_of
 from pocsnet.cpu.simulate import block_cycles
 from pocsnet.options import Options
 from pocsnet.regions.blocks import Block
-from pocsnet.search.modulo import MOST_WORK, schedules_of, work_for
-from pocsnet.transforms.pipelining.dependences import MOST_DEPTH
+from pocsnet.regions.reach import cramped_loops
+from pocsnet.search.modulo import MOST_WORK, Schedule, schedules_of, work_for
+from pocsnet.transforms.pipelining.dependences import MOST_DEPTH, Problem
 from pocsnet.transforms.pipelining.expansion import Unexpandable, depth_of
 from pocsnet.transforms.pipelining.layout import Layout
 from pocsnet.transforms.pipelining.planner import Planner
@@ -25,10 +26,11 @@ LONGEST_LOOP = 400  # statements
 MOST_UNROLLING = 4
 GROWTH, EXTRA_ROOM, LARGEST_CODE = 4, 80, 900  # new code has at most 4 n + 80 statements
 TYPICAL_COUNT = 48  # of a loop whose count is not known
+SMALL_COUNT, RESTARTS = 16, 4
 SHORT_COUNTS = (1, 2, 3, 4)
 SHORT_LOSS, SHORT_SLACK = 0.1, 4  # each may lose this share of its cycles, and so many more
 # The share of the cycles that up to twice the code must reach, and that any more must.
-WORTH_DOUBLING, WORTH = 0.995, 0.98
+WORTH_DOUBLING, WORTH = 0.995, 0.985
 WORTH_OUT_OF_ORDER = 0.95  # without a known count, where less is within the noise of such a core
 SEARCHES = 2  # of the largest size for one loop, besides one that overlaps nothing
 
@@ -40,6 +42,7 @@ class Pipeliner:
         self.constraints = replace(constraints, errata=constraints.errata | self.program.errata)
         earlier = re.findall(r"\.Lpocsnet(\d+)", self.program.source.text)
         self.first_label = max(map(int, earlier), default=0) + 1
+        self.cramped = cramped_loops(self.program)
 
     def pipeline(self, plain: Mapping[int, Result]) -> dict[int, Result]:
         """Improve on the `plain` result of each loop, or add why that cannot be done."""
@@ -74,7 +77,7 @@ class Pipeliner:
             return Obstacle.HELD
         if block.rules or any(step.writes >> isa.stack_pointer & 1 for step in block.steps):
             return Obstacle.FRAME
-        return None
+        return Obstacle.REACH if number in self.cramped else None
 
 
 def _as_planned(block: Block, result: Result) -> list[Instruction]:
@@ -157,14 +160,24 @@ class _Choice:
         problem = self.planner.problem(unrolling, deepest)
         resource, recurrence, _ = problem.intervals
         goal, options = max(resource, recurrence), self.options
-        for schedule in schedules_of(problem.loop, goal, options.effort, options.seed):
-            depth = depth_of(problem.values, schedule)
-            # The search took one branch for the last, and only some depths keep it there.
-            for chosen in sorted({depth, depth + (deepest - depth) % unrolling}):
-                with suppress(Unexpandable):
-                    layout = self.planner.layout(problem, schedule, chosen)
-                    cycles = self._cycles(self.cpu, layout.trace(self.count))
-                    yield _Candidate(layout, cycles, resource / unrolling)
+        # At a small count the prologue and epilogue tell, so it pays to repeat a cheap search.
+        is_short = self.count <= SMALL_COUNT and deepest == unrolling == 1
+        for seed in range(options.seed, options.seed + (RESTARTS if is_short else 1)):
+            schedules = schedules_of(problem.loop, goal, options.effort, seed)
+            layouts = [one for found in schedules for one in self._layouts(problem, found, deepest)]
+            for layout in layouts:
+                cycles = self._cycles(self.cpu, layout.trace(self.count))
+                yield _Candidate(layout, cycles, resource / unrolling)
+            ended_early = self.cpu.in_order and layouts and self._interval(layouts[0]) < goal + 1
+            if not (ended_early or RESTARTS * work_for(self.size) <= MOST_WORK):
+                break
+
+    def _layouts(self, problem: Problem, schedule: Schedule, deepest: int) -> Iterator[Layout]:
+        """The search took one branch for the last, and only some depths keep it there."""
+        depth, unrolling = depth_of(problem.values, schedule), len(problem.values.body.branches)
+        for chosen in sorted({depth, depth + (deepest - depth) % unrolling}):
+            with suppress(Unexpandable):
+                yield self.planner.layout(problem, schedule, chosen)
 
     def _cycles(self, cpu: Cpu, trace: list[Instruction]) -> float:
         return block_cycles(cpu, [self.preheader + trace])[0]

@@ -5,6 +5,7 @@ register keeps its values, and they keep their order.
 """
 
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -97,7 +98,8 @@ class Values:
                 fixed |= mask_of(op.operands.consecutive)  # it wraps round
             elif not (op.operands or op.template):
                 fixed |= reads | op.step.writes
-        fixed |= live_out & isa.abi.classes[1] * _keeps_upper_bits(isa, has_wide_vectors)
+        if not _can_copy_vectors(ops, isa, has_wide_vectors):
+            fixed |= live_out & isa.abi.classes[1]
         rotating = 0
         for register in registers_in(carried & self.written & usable & isa.abi.classes[0] & ~fixed):
             writers = [op for op in ops if op.step.writes >> register & 1]
@@ -197,7 +199,8 @@ def _by_home(value: Value) -> int:
     return value.home
 
 
-def _keeps_upper_bits(isa: Target, has_wide_vectors: bool) -> bool:
-    """Whether the instruction that copies a vector would leave out a part that can be seen."""
+def _can_copy_vectors(ops: Sequence[Op], isa: Target, has_wide_vectors: bool) -> bool:
+    """Whether the instruction for it exists, and leaves out no part that can be seen."""
     [copy] = isa.decode(bytes.fromhex(isa.rewriting.copies[1].sample))
-    return bool(copy.merges) and has_wide_vectors
+    exists = any(re.match(isa.rewriting.can_copy_vectors, op.only.text) for op in ops)
+    return exists and not (copy.merges and has_wide_vectors)

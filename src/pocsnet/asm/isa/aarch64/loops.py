@@ -56,6 +56,8 @@ REWRITING = Rewriting(
         Template("mov {result}, {source}", "e00301aa", "x"),
         Template("mov {result}.16b, {source}.16b", "201ca14e", "v"),
     ),
+    can_copy_vectors="",
+    wide_word=".word",
     jump=Template("b {number}", "01000014"),
     padding=Template("nop", "1f2003d5"),
 )

@@ -30,6 +30,8 @@ REWRITING = Rewriting(
         Template("mv {result}, {source}", "13850500", "abi"),
         Template("fmv.d {result}, {source}", "5385b522", "fabi"),
     ),
+    can_copy_vectors=r"f[ls]d |f\S*\.d\b",
+    wide_word=".word",
     jump=Template("j {number}", "6f004000"),
     padding=Template("nop", "13000000"),
 )

@@ -37,6 +37,8 @@ REWRITING = Rewriting(
         Template("mov {result}, {source}", "4889c8", "r", "mov %{source}, %{result}"),
         Template("movaps {result}, {source}", "0f28c1", "xmm", "movaps %{source}, %{result}"),
     ),
+    can_copy_vectors="",
+    wide_word="",
     jump=Template("jmp {number}", "eb00"),
     padding=Template("nop", "90"),
 )
