@@ -370,21 +370,28 @@ class Interpreter:
     def _hand_over(self, state: State, start: State, entry: int) -> Value:
         """Give a callee the addresses of code, and the pointers to memory that holds some."""
         stack, given, bases = state[self.isa.stack_pointer], NOTHING, set[int]()
+        pointers = {
+            register: {one for one in state[register] if one.origin is Origin.FRAME}
+            for register in registers_in(state.registers & self.isa.abi.arguments)
+        }
+        reachable = {one.base for frames in pointers.values() for one in frames}
         for place in state.values.keys() - start.values.keys():
             value = self.evaluator.leading_to_code(state[place], isinstance(place, int))
             if not value or (isinstance(place, int) and self._is_ignored(entry, place)):
                 continue
-            start[place] |= value
-            given |= value
             if isinstance(place, int):
-                continue
-            bases.add(place[0])
-            for _, base, offset in stack:
-                # An argument lies in the caller's own frame, unless that has none.
-                if place[0] == base and place[1] >= offset and (place[1] < 0 or not offset):
-                    start[entry, place[1] - offset] |= value
-        for register in registers_in(state.registers & self.isa.abi.arguments) if bases else ():
-            frames = (one for one in state[register] if one.origin is Origin.FRAME)
+                places: list[Place] = [place]
+            else:
+                places = [place] * (place[0] in reachable)
+                bases.add(place[0])
+                for _, base, offset in stack:
+                    # An argument lies in the caller's own frame, unless that has none.
+                    if place[0] == base and place[1] >= offset and (place[1] < 0 or not offset):
+                        places.append((entry, place[1] - offset))
+            for seen_at in places:
+                start[seen_at] |= value
+                given |= value
+        for register, frames in pointers.items():
             start[register] |= {one for one in frames if one.base in bases}
         return given
 
