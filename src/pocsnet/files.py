@@ -67,6 +67,11 @@ def _inspected(path: Path) -> tuple[os.stat_result | None, int | None, bool]:
     return older, descriptor, is_stream
 
 
+def is_cpu_file(name: str) -> bool:
+    """Whether the name of a CPU is a path, and not that of a shipped one."""
+    return name.lower().endswith(".toml") or "/" in name
+
+
 def is_writable(path: Path) -> bool:
     """A file that nobody may write is read-only for the superuser too."""
     return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)

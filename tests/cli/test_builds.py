@@ -200,6 +200,38 @@ def test_ccache_keeps_scheduled_objects_apart_by_their_settings(is_link, folder,
     assert build(wrapper) == (plain, False)
 
 
+def cached(name, cpu="cortex-a55"):
+    output_of(*POCSNET, "cc", "--cpu", cpu, "--", "ccache", *driver("aarch64"), "-c", name, "-oa.o")
+    return Path("a.o").read_bytes()
+
+
+@pytest.mark.needs("ccache")
+def test_ccache_sees_a_header_after_a_comment(folder, monkeypatch):
+    monkeypatch.setenv("CCACHE_DIR", str(folder / "cache"))
+    Path("a.c").write_text('/* settings */ #include "n.h"\nchar text[] = TEXT;\n')
+    for text in ("first", "second"):
+        Path("n.h").write_text(f'#define TEXT "{text}"\n')
+        assert text.encode() in cached("a.c")
+
+
+@pytest.mark.needs("ccache")
+def test_ccache_sees_fences_and_the_files_that_a_cpu_extends(folder, monkeypatch):
+    monkeypatch.setenv("CCACHE_DIR", str(folder / "cache"))
+    monkeypatch.setenv("CCACHE_NOCPP2", "1")
+    monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime")
+    Path("board.toml").write_text('format = 1\nextends = "base.toml"\n')
+    Path("base.toml").write_text('format = 1\nextends = "cortex-a55"\n')
+    Path("a.S").write_text('#include "body.h"\n')
+    Path("body.h").write_text(f"// no fence\n{BODY}")
+    scheduled = cached("a.S", "board.toml")
+    Path("body.h").write_text(f"// pocsnet: off\n{BODY}")
+    assert cached("a.S", "board.toml") == cached("a.S", "board.toml") != scheduled
+    assert "direct_cache_hit\t1" in output_of("ccache", "--print-stats")
+    Path("base.toml").write_text('format = 1\nextends = "absent.toml"\n')
+    words = ("cc", "--cpu", "board.toml", "--", "ccache", *driver("aarch64"), "-c", "a.S", "-oa.o")
+    assert "absent.toml" in pocsnet(*words, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("command", "reason"), [("aarch64-linux-gnu-gcc -flto -c hot.c", "-flto"), ("echo", "-###")]
 )

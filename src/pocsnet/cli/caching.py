@@ -4,10 +4,14 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pocsnet
+from pocsnet.cli.compiler import expanded
+from pocsnet.files import is_cpu_file
+
+_PREPROCESSED_ASSEMBLY = (".S", ".sx", "assembler-with-cpp")
 
 
 def is_cached(words: Sequence[str]) -> bool:
@@ -17,22 +21,53 @@ def is_cached(words: Sequence[str]) -> bool:
 
 
 def ccache_environment(
-    words: Sequence[str], named: Sequence[str | Path | None], scratch: Path
+    words: Sequence[str], cpu: str, named: Sequence[str | Path | None], scratch: Path
 ) -> dict[str, str]:
     """With this, ccache calls pocsnet again on a miss.
 
-    `named` are the values of the options that may name files on which the result depends.
+    `named` are the values of the other options that may name files on which the result depends.
     """
     own = [sys.executable, *sys.orig_argv[1 : -len(words)]]
-    # ccache takes each word of a prefix for a program, so the options go into a script.
-    (script := scratch / "pocsnet-cc").write_bytes(
-        os.fsencode(f'#!/bin/sh\nCCACHE_DISABLE=1 exec {shlex.join(own)} "$@"\n')
-    )
-    script.chmod(0o700)
+    environment = dict(os.environ)
     # It knows nothing of what a prefix does, but keeps each namespace apart.
-    added = {"CCACHE_PREFIX": script, "CCACHE_NAMESPACE": f"pocsnet-{_key(own, named)}"}
-    settings = {name: f"{value} {os.getenv(name, '')}".strip() for name, value in added.items()}
-    return os.environ | settings | {"CCACHE_COMMENTS": "1"}  # a fence is a comment
+    added = {
+        "CCACHE_PREFIX": _prefix(scratch / "cc", f"CCACHE_DISABLE=1 exec {shlex.join(own)}"),
+        "CCACHE_NAMESPACE": f"pocsnet-{_key(own, [*_lineage(cpu), *named])}",
+    }
+    if any(word.endswith(_PREPROCESSED_ASSEMBLY) for word in expanded(words)):
+        # A fence is a comment, so the preprocessor's output may be neither compiled nor looked up.
+        # Its messages are part of that key. What remains is the key of the files' own bytes.
+        unique = f"echo {os.urandom(16).hex()} >&2; exec"
+        added["CCACHE_PREFIX_CPP"] = _prefix(scratch / "cpp", unique)
+        environment.pop("CCACHE_NOCPP2", None)
+        environment["CCACHE_CPP2"] = "1"
+    return environment | {
+        name: f"{value} {os.getenv(name, '')}".strip() for name, value in added.items()
+    }
+
+
+def _prefix(script: Path, command: str) -> str:
+    """ccache takes each word of a prefix for a program, so the command goes into a script."""
+    script.write_bytes(os.fsencode(f'#!/bin/sh\n{command} "$@"\n'))
+    script.chmod(0o700)
+    return str(script)
+
+
+def _lineage(cpu: str) -> Iterator[str | Path]:
+    """A CPU and all that it extends. Loading it would take longer than the whole of a hit."""
+    folder, seen = Path(), set()
+    while is_cpu_file(cpu):
+        import tomllib
+
+        yield (path := folder / cpu)
+        if (place := (os.path.realpath(path.parent), path.name)) in seen or not path.is_file():
+            return
+        seen.add(place)
+        try:
+            cpu, folder = str(tomllib.loads(path.read_text("utf-8-sig"))["extends"]), path.parent
+        except (OSError, ValueError, RecursionError, KeyError):  # a miss reports any error
+            return
+    yield cpu
 
 
 def _key(command: Sequence[str], named: Sequence[str | Path | None]) -> str:

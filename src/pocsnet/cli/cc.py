@@ -55,8 +55,8 @@ def cc(
         with tempfile.TemporaryDirectory(prefix="pocsnet-") as folder:
             scratch = Path(folder).resolve()
             if is_cached(words):
-                named = [cpu, options.model, profile]
-                sys.exit(_status_of(words, ccache_environment(words, named, scratch)))
+                named = [options.model, profile]
+                sys.exit(_status_of(words, ccache_environment(words, cpu, named, scratch)))
             heat = read_profile(profile) if profile else None
             request = Request(cpu, options, assembler, heat, report, jobs)
             plan = ask(words, scratch)

@@ -14,6 +14,7 @@ from pocsnet.cpu.names import SHIPPED, model_of, other_names
 from pocsnet.cpu.patterns import expanded
 from pocsnet.cpu.values import Value
 from pocsnet.errors import InputError
+from pocsnet.files import is_cpu_file
 
 FORMAT = 2
 MOST_BYTES = 4_000_000
@@ -49,7 +50,7 @@ def _alternative(entry: Value, cpu: Cpu) -> Cpu:
 
 
 def _load(name: str, folder: Path, depth: int) -> Cpu:
-    if name.lower().endswith(".toml") or "/" in name:
+    if is_cpu_file(name):
         return _read(folder / name, depth)
     return _shipped(model_of(name))
 
