@@ -125,6 +125,53 @@ def test_fences_hold_in_macros_and_around_calls(name):
     assert set(map(normalised, movable(program))) == {"neg x6,x6", "neg x7,x7"}
 
 
+OFF, ON, HELD = "/* pocsnet: off */", "/* pocsnet: on */", "neg x4, x4\nneg x5, x5\n"
+INNER = f".macro inner\n{OFF}\nneg x3, x3\n{ON}\n.endm\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{INNER}{OFF}\ninner\n{HELD}{ON}",
+        f"{INNER}.macro m\n{OFF}\n.endm\n.macro n\n{ON}\n.endm\nm\ninner\n{HELD}n",
+        f"{OFF}\n.macro m r\nneg \\r, \\r\n{HELD}.endm\n{ON}\nm x3",
+        f"{OFF}\n{INNER}.macro m\n{HELD}.endm\n{ON}\nm",
+        f".macro m {OFF}\n{HELD}.endm {ON}\nm",
+        f".if 0\n{OFF}\n.endif\n{HELD}{ON}",
+        f"#if 1 // pocsnet: off\n{HELD}#endif // pocsnet: on",
+        f"#if 0\n{OFF}\n#endif\n#define N 4\n{HELD}{ON}",
+        f"#define ALL(...) __VA_ARGS__\nALL(\n{OFF}\nneg x4, x4;\nneg x5, x5\n{ON}\n)",
+        f'{OFF}\n#include "pair.inc"\n.include "pair.inc"\n{HELD}{ON}',
+        f'{OFF}\n#include "macro.inc"\n{ON}\nm',
+        f'{OFF}\n.include "macro.inc"\n{ON}\nm',
+        f'#include "open.inc"\n{HELD}{ON}',
+        '#include "pair.inc"',
+        '.include "pair.inc"',
+        f".macro m\n//APP\nneg x3, x3\n//NO_APP\n.endm\n//APP\nm\n{HELD}//NO_APP",
+    ],
+)
+def test_what_a_fence_covers_in_the_source_stays_put(text, tmp_path):
+    (tmp_path / "pair.inc").write_text(f"{OFF}\n{HELD}{ON}\n")
+    (tmp_path / "macro.inc").write_text(f".macro m\n{HELD}.endm\n")
+    (tmp_path / "open.inc").write_text(f"{OFF}\n")
+    text = f"neg x6, x6\nneg x7, x7\n{text}\nneg x8, x8\nneg x9, x9\n"
+    program = read(text, name="a.S" if "#" in text else "a.s", expand=True, include=(tmp_path,))
+    assert {one[-1] for one in movable(program)} == {*"6789"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"#define M {OFF} neg x4, x4; neg x5, x5 {ON}\nM\n",
+        f"{OFF}\n#define M neg x4, x4; neg x5, x5\n{ON}\nM\n",
+        f"#line 90\n{OFF}\n{HELD}",
+    ],
+)
+def test_a_fence_that_cannot_be_followed_stops_the_expansion(text):
+    with pytest.raises(InputError, match=r"a\.S.*cannot be expanded.*fence"):
+        read(text, name="a.S", expand=True)
+
+
 def test_the_listing_keeps_comments_and_says_where_it_came_from():
     text = f"/* Licence */\n{TWICE}f: // entry\n\n  twice x1\n  ret // done */\n"
     assert read(text, name="k.S", expand=True, define=("A=1",)).source.text.splitlines() == [

@@ -368,7 +368,8 @@ def test_statements_tile_any_text(isa, preprocessed):
             assert done <= start <= stop, text
             assert "\n" not in one.text, text
             done = stop
-        assert not source.lex(text[done:], "a.s", comments, preprocessed).statements, text
+        rest = source.lex(text[done:], "a.s", comments, preprocessed)
+        assert rest.mask(source.Kind.FENCE).all(), text
         definitions.read_definitions(lexed, get_isa(isa), definitions.Assembler()).opaque(lexed)
 
 

@@ -34,6 +34,10 @@ def project(tmp_path):
     return tmp_path
 
 
+def wrapper_on(isa):
+    return [*POCSNET, "cc", "--cpu", {"x86_64": "atom", "riscv64": "sifive-u74"}[isa], "--"]
+
+
 def outcome(command, folder):
     """What a command says and which files it writes, with their content; then it is undone."""
     existing = set(folder.rglob("*"))
@@ -207,6 +211,36 @@ def test_assembly_that_the_compiler_cannot_read_back_is_left_alone(project):
     status, _, messages, files = outcome([*POCSNET, "cc", "--cpu", "atom", "--", *command], project)
     assert (status, files) == (0, outcome(command, project)[3])
     assert "left unscheduled" in messages
+
+
+@pytest.mark.needs("clang-22")
+@pytest.mark.parametrize(
+    ("isa", "flags", "source"),
+    [
+        ("x86_64", "-g", 'void f(void) { asm(".nops 5"); }'),
+        ("x86_64", "-fno-verbose-asm", 'asm("{rex} ret");'),
+        ("x86_64", "-masm=intel", "long r8; long f(void) { return r8; }"),
+        ("riscv64", "-O2", 'asm(".option norvc"); long f(long a) { return a + 1; }'),
+    ],
+)
+def test_clangs_own_object_is_kept_if_its_assembly_means_another(isa, flags, source, project):
+    (project / "a.c").write_text(source)
+    command = [*driver(isa, "clang"), flags, "-c", "a.c"]
+    status, _, messages, files = outcome([*wrapper_on(isa), *command], project)
+    assert (status, files) == (0, outcome(command, project)[3])
+    assert re.fullmatch("pocsnet: left unscheduled: a.c: the way through assembly .*\n", messages)
+
+
+@pytest.mark.needs("clang-22")
+@pytest.mark.parametrize("isa", ["x86_64", "riscv64"])
+def test_faithful_inline_assembly_is_scheduled_without_a_word(isa, project):
+    """Clang pads x86 code and orders RISC-V attributes differently in the two objects."""
+    (project / "a.cc").write_text(
+        '#include <string>\nvoid f(std::string &s) { asm("nop"); s = s + s; }\n'
+    )
+    command = [*driver(isa, "clang"), "-O2", "-g", "-c", "a.cc"]
+    status, _, messages, _ = outcome([*wrapper_on(isa), *command], project)
+    assert (status, messages) == (0, "")
 
 
 @pytest.mark.needs("make")

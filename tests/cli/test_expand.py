@@ -137,7 +137,7 @@ def test_cc_expands_as_the_compiler_does_and_keeps_debug_lines(compiler, words, 
 @NEEDS_GCC
 @EACH_COMPILER
 def test_cc_obeys_a_fence_that_the_preprocessor_removes(compiler, folder):
-    (folder / "k.S").write_text(KERNEL.replace("f:", "f: // pocsnet: off"))
+    (folder / "k.S").write_text(KERNEL.replace("f:", "#if 1 // pocsnet: off\n#endif\nf:"))
     assert built(compiler, "k.S", wrapper=WRAPPER) == built(compiler, "k.S")
 
 

@@ -22,7 +22,7 @@ SYMBOL_TABLE, STRING_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 3, 4, 8
 OBJECT_SYMBOL, FUNCTION_SYMBOL, FILE_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 4, 6, 10
 WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 0x400
 GENERATED = (b".eh_frame", b".debug_", b".sframe")  # sections that only describe the code
-_ATTRIBUTES = 0x70000003
+ATTRIBUTES = 0x70000003
 _ESCAPE = 0xFFFF
 _OFFSET_BITS = 40
 _ZERO = 1 << _OFFSET_BITS - 1  # a negative offset stays in its section
@@ -76,7 +76,7 @@ class Object:
 
     def architectures(self) -> Iterator[str]:
         """The strings of its build attributes and mapping symbols, which list its extensions."""
-        for kind, pattern in ((_ATTRIBUTES, rb"[ -~]+"), (STRING_TABLE, rb"\$x([ -~]+)")):
+        for kind, pattern in ((ATTRIBUTES, rb"[ -~]+"), (STRING_TABLE, rb"\$x([ -~]+)")):
             for at, size in self.sections[self.sections["type"] == kind][["offset", "size"]]:
                 yield from map(decode, re.findall(pattern, self.data[at : at + size]))
 

@@ -4,7 +4,8 @@ import re
 
 from pocsnet.asm.source import Kind, Source, decode, encode
 
-MARKER = r'^# (\d+) ("(?:[^"\\\n]|\\.)*")[^\n]*\n'
+# Groups: the line, the file, and 1 on entering an included file or 2 on returning from one.
+MARKER = r'^# (\d+) ("(?:[^"\\\n]|\\.)*")(?: ([12])\b)?[^\n]*\n'
 _MARKER = re.compile(MARKER, re.M)
 
 

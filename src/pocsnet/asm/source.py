@@ -113,6 +113,7 @@ class Phrases:
 Phrasebook = defaultdict[str, Phrases]  # by section
 Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
 
+FENCES = {"off": "on", "APP": "NO_APP"}  # the word that closes each
 # Around assembly outside any function, clang writes these comments instead of APP and NO_APP.
 _FILE_SCOPE = " of file scope inline assembly"
 _FENCE_WORDS = {f"Start{_FILE_SCOPE}": "APP", f"End{_FILE_SCOPE}": "NO_APP"}
@@ -175,7 +176,7 @@ def lex(
     source = Source(name, text, preprocessed)
     known = Phrasebook(Phrases) if known is None else known
     _add_statements(source, _pattern(comments, preprocessed), known)
-    if "pocsnet:" in text or "APP" in text or _FILE_SCOPE in text:
+    if has_fence_mark(text):
         found = zip(source.statements, source.starts, source.cuts[1:], strict=True)
         source = Source(name, text, preprocessed)
         for statement, start, stop in _with_fences(text, found):
@@ -185,6 +186,11 @@ def lex(
     if "\0" in text and any("\0" in statement.text for statement in source.statements):
         raise InputError(f"{name}: {_BINARY}")
     return source
+
+
+def has_fence_mark(text: str) -> bool:
+    is_likely = "pocsnet:" in text or "APP" in text or _FILE_SCOPE in text  # a far faster test
+    return is_likely and bool(_FENCE_MARK.search(text))
 
 
 def _refuse_unreadable(text: str, name: str) -> None:
@@ -357,7 +363,7 @@ def _with_fences(text: str, found: Iterable[Placed]) -> Iterator[Placed]:
     def fences(words: list[str], section: str, stop: int) -> Iterator[Placed]:
         return ((Statement(Kind.FENCE, word, word, section), stop, stop) for word in words)
 
-    lead = 0
+    lead, statement = 0, Statement(Kind.FENCE, "", "", ".text")
     for statement, start, stop in found:
         if not marks or marks[-1].start() >= stop:
             yield statement, start, (lead := stop)
@@ -368,9 +374,10 @@ def _with_fences(text: str, found: Iterable[Placed]) -> Iterator[Placed]:
         beside = take(stop)
         if statement.kind is Kind.DEBUG or _FENCE_MARK.search(statement.text):
             beside = []  # the mark is in a string
-        opening = [word for word in beside if word in ("off", "APP")]
+        opening = [word for word in beside if word in FENCES]
         yield from fences(opening, statement.section, lead)
         yield statement, start, (lead := stop)
         yield from fences(
             [word for word in beside[-1:] if word not in opening], statement.section, stop
         )
+    yield from fences(take(len(text)), statement.section, lead)  # they bear on an includer

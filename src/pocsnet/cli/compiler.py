@@ -36,6 +36,8 @@ class Job:
 
     words: tuple[str, ...]
     environment: dict[str, str] = field(default_factory=dict)  # what the driver adds
+    direct: "Job | None" = None  # of a compiler that is made to write assembly: what it replaces
+    is_added: bool = False  # whether it is the assembler of such a compiler
 
     @property
     def is_compiler(self) -> bool:
@@ -98,6 +100,10 @@ class Job:
         pairs = zip(("", *self.words), self.words, strict=False)
         return tuple(word for last, word in pairs if last not in options and word not in options)
 
+    def reading(self, source: Path) -> "Job":
+        """An assembler with another input, and as yet no output."""
+        return replace(self, words=(*self.without("-o")[:-1], str(source)))
+
     def writing(self, output: Path) -> "Job":
         return replace(self, words=(*self.without("-o"), "-o", str(output)))
 
@@ -136,12 +142,18 @@ def ask(command: Sequence[str], scratch: Path) -> Plan:
 
 def through_assembly(plan: Plan, command: Sequence[str], scratch: Path) -> Plan:
     """The same plan, with a compiler and an assembler for each job that is both."""
-    if not any(job.writes_object for job in plan.jobs):
+    if not (direct := [job for job in plan.jobs if job.writes_object]):
         return plan
     # Clang's driver chooses the colours, and it cannot see the terminal from here.
     is_coloured = os.isatty(2) and os.getenv("TERM") != "dumb" and not os.getenv("NO_COLOR")
     options = ["-via-file-asm", *["-fcolor-diagnostics"] * is_coloured]
-    return replace(plan, jobs=_listed(command, scratch, *options).jobs)
+    jobs = _listed(command, scratch, *options).jobs
+    split = [at for at, job in enumerate(jobs[:-1]) if job.is_compiler and "-S" in job.words]
+    if len(split) != len(direct) or not all(jobs[at + 1].is_assembler for at in split):
+        raise UnsureError("the compiler cannot be made to write assembly")
+    for at, job in zip(split, direct, strict=True):
+        jobs[at : at + 2] = replace(jobs[at], direct=job), replace(jobs[at + 1], is_added=True)
+    return replace(plan, jobs=jobs)
 
 
 def _listed(command: Sequence[str], scratch: Path, *options: str) -> Plan:

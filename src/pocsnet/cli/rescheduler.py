@@ -50,16 +50,16 @@ class Rescheduler:
         if program := self._read(decode(path.read_bytes()), name, self._reader(assembler)):
             path.write_bytes(encode(self._scheduled(program)))
 
-    def schedule_hand_written(self, job: Job, commented: Path | None) -> bytes | None:
+    def schedule_hand_written(self, job: Job, preprocessed: Path | None) -> bytes | None:
         """What the job should assemble instead, if anything changes.
 
-        If its input has been preprocessed, `commented` is the same with comments.
+        If its input has been preprocessed, `preprocessed` is the same with line markers.
         """
-        text = read_text(Path(name := job.inputs[0]))
+        text = read_text(preprocessed or Path(job.inputs[0]))
         # The preprocessor's output starts with the user's name for the file.
-        marker = commented and re.match(r'# \d+ "(.*)"', text)
-        with_fences = read_text(commented) if commented else text
-        program = self._read_hand_written(text, with_fences, marker[1] if marker else name, job)
+        marker = preprocessed and re.match(r'# \d+ "(.*)"', text)
+        name = marker[1] if marker else job.inputs[0]
+        program = self._read_hand_written(text, bool(preprocessed), name, job)
         if program and (scheduled := self._scheduled(program)) != program.source.text:
             return encode(scheduled)
         return None
@@ -77,19 +77,22 @@ class Rescheduler:
             add_to_report(report, records, profile.checksum if profile else "", output)
 
     def _read_hand_written(
-        self, text: str, commented: str, name: str, job: Job
+        self, text: str, is_preprocessed: bool, name: str, job: Job
     ) -> "Program | None":
         """Its expansion, if the compiler's own assembler makes the same object of that."""
         self.loader.join()
         from pocsnet.asm.expansion import Layout, expand_to_match
+        from pocsnet.asm.expansion.fences import fenced_sources
 
         isa = get_isa(self.cpu.isa)
         judge, reader = self._own_assembler(job), self._reader(job)
+        sources = None
         try:
+            sources = fenced_sources(text, {}) if is_preprocessed else {}
             original = assemble(text, isa, judge, False)
-            expansion = expand_to_match(original, commented, isa, judge, Layout(name, "", True))
+            expansion = expand_to_match(original, text, sources, isa, judge, Layout(name, "", True))
         except InputError as error:
-            if commented.count("pocsnet:") != text.count("pocsnet:"):
+            if sources != {}:  # the text may have lost fences
                 self.notes.append(f"left unscheduled: {error}")
                 return None
             self.notes.append(f"left unexpanded: {error}")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pocsnet.cli.compiler import Job, Plan, UnsureError, run
 from pocsnet.cli.progress import tell
+from pocsnet.cli.round_trip import change, is_doubtful
 from pocsnet.cli.steps import Request, Step
 from pocsnet.files import replacing
 
@@ -78,7 +79,8 @@ class Wrapper:
         elif step.is_hand_written:
             self._assemble_hand_written(step, staged)
         elif job.is_assembler:
-            self._assemble_generated(job.writing(staged))
+            # If clang needs no assembler, it has already warned of what the user wrote.
+            self._assemble_generated(job.writing(staged), is_quiet=job.is_added)
         else:
             self._run(job.writing(staged))
         for finisher in step.finishers:
@@ -99,26 +101,36 @@ class Wrapper:
         ]
         self._run(replace(job, words=tuple(words)).writing(staged))
         name = [*job.values("-main-file-name"), *job.values("-dumpbase"), staged.name][0]
+        if job.direct and step.assembler and is_doubtful(staged.read_bytes()):
+            self._require_faithful(job.direct, step.assembler.reading(staged), name)
         if not self.request.is_cold(staged):
             self.rescheduler().schedule_generated(staged, name, step.assembler)
 
+    def _require_faithful(self, direct: Job, assembler: Job, name: str) -> None:
+        objects, output = [], self.scratch / "compared.o"
+        for job in (assembler, direct):
+            whole = replace(job, words=job.without("-split-dwarf-output"))
+            self._assemble_generated(whole.writing(output), is_quiet=True)
+            objects.append(output.read_bytes())
+        if self._loaded:  # two threads should not import the same modules
+            self._loaded.loader.join()
+        if found := change(*objects):
+            raise UnsureError(f"{name}: the way through assembly would change {found}")
+
     def _assemble_hand_written(self, step: Step, staged: Path) -> None:
-        job, commented = step.job, None
+        job, preprocessed = step.job, None
         self._run(job.writing(staged))  # for the diagnostics, which name the user's own lines
         if self.request.is_cold(staged):
             return
-        if cpp := step.preprocessor:  # again, for the fences, which are comments
-            again = replace(cpp, words=(*cpp.words, "-C"))
-            try:
-                self._run(
-                    again.writing(commented := self.scratch / "commented.s"), capture_output=True
-                )
-            except subprocess.CalledProcessError:
-                raise UnsureError("the preprocessor cannot keep the comments of a file") from None
-        if scheduled := self.rescheduler().schedule_hand_written(job, commented):
+        if cpp := step.preprocessor:
+            preprocessed = Path(job.inputs[0])
+            if "-P" in cpp.words:  # line markers lead to the fences, which are comments
+                again = replace(cpp, words=tuple(word for word in cpp.words if word != "-P"))
+                preprocessed = self.scratch / "marked.s"
+                self._run(again.writing(preprocessed), capture_output=True)
+        if scheduled := self.rescheduler().schedule_hand_written(job, preprocessed):
             (copy := self.scratch / "scheduled.s").write_bytes(scheduled)
-            again = replace(job, words=(*job.without("-o")[:-1], str(copy)))
-            self._assemble_generated(again.writing(staged), is_quiet=True)
+            self._assemble_generated(job.reading(copy).writing(staged), is_quiet=True)
 
     def _run(self, job: Job, **streams: Any) -> subprocess.CompletedProcess[bytes]:
         return run(job.words, env=self.environment | job.environment, check=True, **streams)

@@ -14,7 +14,7 @@ from pocsnet.asm.isa.target import Relocation, Target
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.source import FENCES, Kind, Source
 from pocsnet.asm.unwind import Rule, undescribed
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
@@ -31,7 +31,6 @@ _NO_BYTES = re.compile(
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
-_FENCES = {"off": "on", "APP": "NO_APP"}
 _FENCE_REASONS = {"on": Reason.FENCED, "NO_APP": Reason.INLINE}
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
@@ -61,7 +60,7 @@ def find_pins(
         *_beside_unknowns(source, probed, labels, rules, references.table_labels),
         *_sequences(isa, probed, executed),
         *_exception_ranges(source, labels),
-        *_fenced(source, _FENCES, ()),
+        *_fenced(source, FENCES, ()),
         *_other_modes(references),
     )
     frozen = [*references.frozen, *unseen_uses(references, opaque), *_undecodable(references)]

@@ -8,7 +8,7 @@ assembler has to make the same object of it as of the input.
 import re
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -24,6 +24,7 @@ from pocsnet.asm.assembler import (
 from pocsnet.asm.expansion.comparison import difference
 from pocsnet.asm.expansion.expander import Expander
 from pocsnet.asm.expansion.expressions import evaluate
+from pocsnet.asm.expansion.fences import fenced_sources
 from pocsnet.asm.expansion.listing import GENERATED, Layout, listing
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.markers import quoted
@@ -47,17 +48,29 @@ def expand(source: Source, isa: Target, assembler: Assembler) -> Expansion:
     """Expand a user's file. With no assembler named, GNU as may stand in for the bundled one."""
     text, name, preprocess = source.text.removeprefix("\ufeff"), source.name, source.preprocessed
     judge, original = _assembled(text, name, isa, assembler, preprocess)
+    sources = {}
     if preprocess:
-        text = preprocessed(text, isa, assembler, "-C").replace(quoted(PROBE), quoted(name))
+        output = preprocessed(text, isa, assembler, "-C")
+        # Its first markers name a copy in a scratch folder.
+        output = re.sub(rf'"(?:[^"\n]*/)?{re.escape(PROBE)}"', lambda _: quoted(name), output)
+        text, sources = output, fenced_sources(output, {name: text})
         judge = replace(judge, define=())
     options = shlex.join(f"-D{definition}" for definition in assembler.define)
-    return expand_to_match(original, text, isa, judge, Layout(name, options, False))
+    return expand_to_match(original, text, sources, isa, judge, Layout(name, options, False))
 
 
 def expand_to_match(
-    original: elf.Object, text: str, isa: Target, judge: Assembler, layout: Layout
+    original: elf.Object,
+    text: str,
+    sources: Mapping[str, str],
+    isa: Target,
+    judge: Assembler,
+    layout: Layout,
 ) -> Expansion:
-    """Expand text that needs no preprocessor, so that `judge` makes the `original` object of it."""
+    """Expand text that needs no preprocessor, so that `judge` makes the `original` object of it.
+
+    If the preprocessor has written it, `sources` are its `fenced_sources`.
+    """
     assigned = _values(symbol_definitions(judge.define))
     given = _values(_DEFSYM.findall(" ".join(judge.command))) | assigned
     failures = []
@@ -65,7 +78,7 @@ def expand_to_match(
     for is_gnu in (not is_llvm, is_llvm):  # a command's name does not tell for sure what it runs
         try:
             expander = Expander(isa, judge.include, given, is_gnu)
-            expander.read(text, layout.name)
+            expander.read(text, layout.name, sources)
             constants = assigned | expander.symbols.hoisted
             rows, lines = zip(
                 *listing(constants, expander.output, layout, isa.syntax.comments), strict=True

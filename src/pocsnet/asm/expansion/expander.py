@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pocsnet.asm.assembler import MAX_NESTING
+from pocsnet.asm.expansion.fences import Fences
 from pocsnet.asm.expansion.lines import Line, Place, read_lines, split
 from pocsnet.asm.expansion.symbols import Symbols
 from pocsnet.asm.expansion.templates import Dialect, Macro, arguments, define, substituted
@@ -69,9 +70,10 @@ class Expander:
         self._calls: tuple[Call, ...] = ()
         self._depth = self._undecided = self._call_count = self._local_count = self._added = 0
         self._has_ended = False
+        self._fences = Fences()  # as the marks run; each line also knows those around its text
 
-    def read(self, text: str, name: str) -> None:
-        self._run([*read_lines(text, name, self._comments)])
+    def read(self, text: str, name: str, sources: Mapping[str, str]) -> None:
+        self._run([*read_lines(text, name, self._comments, sources)])
 
     def _run(self, lines: Sequence[Line]) -> bool:
         """Return False if they end early."""
@@ -105,6 +107,8 @@ class Expander:
 
     def _statement(self, line: Line, word: str, rest: str) -> None:
         lower, symbols = word.lower(), self.symbols
+        if line.fence:
+            self._fences.mark(line.fence)
         if not line.text or rest == ":":
             symbols.defined.add(word)
             self._emit(line, line.text)
@@ -130,7 +134,9 @@ class Expander:
             self._emit(line, word + gap + symbols.resolved(lower, rest))
 
     def _emit(self, line: Line, text: str) -> None:
-        self.output.append(Expanded(Line(line.place, text, line.comment, line.fence), self._calls))
+        within = line.within | self._fences.open
+        emitted = Line(line.place, text, line.comment, line.fence, within)
+        self.output.append(Expanded(emitted, self._calls))
 
     def _key(self, name: str) -> str:
         return name.lower() if self._dialect.is_gnu else name
@@ -174,6 +180,8 @@ class Expander:
 
     def _template(self, line: Line, word: str, rest: str, body: list[Line]) -> None:
         if word == ".macro":
+            if around := self._fences.open:
+                body = [one._replace(within=one.within | around) for one in body]
             macro = define(rest, body, self._dialect)
             self._macros[self._key(macro.name)] = macro
         elif word in (".irp", ".irpc"):
@@ -232,7 +240,9 @@ class Expander:
         if self._depth > MAX_NESTING:
             raise InputError(f"{line.place}: nested deeper than the limit of {MAX_NESTING}")
         self._depth += 1
+        self._fences.enter(line.within)
         is_complete = self._run(lines)
+        self._fences.leave()
         self._depth -= 1
         return is_complete
 

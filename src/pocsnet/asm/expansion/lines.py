@@ -1,9 +1,10 @@
 """A file as statements that know their place in the user's sources, and their comments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from pocsnet.asm.expansion.fences import Fences, SourceMarks
 from pocsnet.asm.isa.target import Comments
 from pocsnet.asm.markers import MARKER, unquoted
 from pocsnet.asm.source import BLOCK_COMMENT, CHARACTER, STRING, Kind, lex
@@ -30,34 +31,50 @@ class Line(NamedTuple):
     text: str = ""
     comment: str = ""  # with the signs that open and close it
     fence: str = ""
+    within: frozenset[str] = frozenset()  # the words that have opened the fences around it
 
 
-def read_lines(text: str, name: str, comments: Comments) -> Iterator[Line]:
-    """Places follow the preprocessor's line markers."""
+def read_lines(
+    text: str, name: str, comments: Comments, sources: Mapping[str, str] | None = None
+) -> Iterator[Line]:
+    """Places follow the preprocessor's line markers. Fences are those of its `sources`, if any."""
     source = lex(text, name, comments)
-    line = 1
+    marks = SourceMarks(text, sources, comments) if sources else None
+    fences, line = marks.fences if marks else Fences(), 1
+
+    def here(text: str = "", comment: str = "", fence: str = "") -> Line:
+        return Line(Place(name, line), text, comment, fence, fences.open)
+
+    def passed(words: Iterable[str]) -> Iterator[Line]:
+        return (here(fence=word) for word in words)
+
     spans = zip(source.statements, source.cuts, source.starts, source.cuts[1:], strict=False)
     for statement, lead, start, stop in spans:
         is_empty = True
         for found in _BETWEEN.finditer(text, lead, start):
             if found[1]:
+                yield from passed(marks.follow(found, line, name) if marks else ())
                 line, name = int(found[1]), unquoted(found[2])
                 continue
-            if found[3] or is_empty:
-                yield Line(Place(name, line), comment=found[3] or "")
-            is_empty = not found[3]
+            if found[4] or is_empty:
+                yield here(comment=found[4] or "")
+            is_empty = not found[4]
             line += found[0].count("\n")
-        place, own = Place(name, line), text[start:stop]
-        line += own.count("\n")
+        own = text[start:stop]
+        if marks:
+            yield from passed(marks.up_to(line, name))
         if statement.kind is Kind.FENCE:
-            yield Line(place, fence=statement.word)
+            if not marks:
+                fences.mark(statement.word)
+                yield here(fence=statement.word)
         elif statement.kind is Kind.PREPROCESSOR:  # to an assembler it is a comment
-            yield Line(place, comment=own.strip())
+            yield here(comment=own.strip())
         elif statement.kind is Kind.DEBUG:  # it stands for a run of statements
-            yield from (Line(place, one.strip()) for one in _statements(own, comments))
+            yield from (here(one.strip()) for one in _statements(own, comments))
         else:
             beside = " ".join(filter(None, _BESIDE[comments.hash_anywhere].findall(own)))
-            yield Line(place, statement.text + ":" * (statement.kind is Kind.LABEL), beside)
+            yield here(statement.text + ":" * (statement.kind is Kind.LABEL), beside)
+        line += own.count("\n")
 
 
 def split(line: Line, comments: Comments) -> list[Line]:

@@ -120,7 +120,7 @@ def substituted(body: Sequence[Line], values: Mapping[str, str], dialect: Dialec
 
     pattern = _REFERENCES[dialect.is_gnu, dialect.is_alternate]
     return [
-        Line(line.place, pattern.sub(replacement, line.text).strip(), line.comment)
+        line._replace(text=pattern.sub(replacement, line.text).strip())
         if "\\" in line.text or "&" in line.text or (dialect.is_alternate and line.text)
         else line
         for line in body

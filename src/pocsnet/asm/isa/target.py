@@ -108,6 +108,7 @@ class Sequences(NamedTuple):
     zeroing: str  # by its text: it clears a register
     global_pointer: int  # registers through which the linker may route any access
     relaxes_got_pairs: bool  # the linker rewrites adjacent halves, even with a label between them
+    padding: tuple[bytes, bytes] | None  # a pattern for fillers that vary, and the one of one byte
 
 
 class OperandRules(NamedTuple):

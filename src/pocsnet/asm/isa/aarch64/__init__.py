@@ -83,6 +83,7 @@ TARGET = target.Target(
         zeroing=r"f?movi? \S+, (#0+|[xw]zr)|eor \S+, (\S+), \2",
         global_pointer=0,
         relaxes_got_pairs=True,
+        padding=None,
     ),
     errata={
         "835769": target.Erratum(

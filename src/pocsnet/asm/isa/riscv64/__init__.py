@@ -81,6 +81,7 @@ TARGET = target.Target(
         zeroing=r"addi? \w+, zero, (0|zero)|fmv\..\.x \w+, zero|xor \w+, (\w+), \2",
         global_pointer=_mask("gp"),
         relaxes_got_pairs=False,
+        padding=None,
     ),
     errata={},
     operand_rules=target.OperandRules(

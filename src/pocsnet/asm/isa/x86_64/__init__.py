@@ -95,6 +95,10 @@ TARGET = target.Target(
         zeroing=r"mov \w+, 0x0|(sub|v?p?xor\w*) (\w+, )?(\w+), \3",
         global_pointer=0,
         relaxes_got_pairs=False,
+        padding=(
+            rb"\x66{0,14}(?:\x90|\x2e?\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5}))",
+            b"\x90",
+        ),
     ),
     errata={},
     operand_rules=target.OperandRules(

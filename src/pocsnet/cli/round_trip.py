@@ -1,0 +1,25 @@
+"""Whether clang's assembly means what clang would have compiled directly.
+
+Clang prints inline assembly as it has parsed it, and drops what it has no way to print. Nor does
+it keep a symbol from being read back as a register or an operator.
+"""
+
+import re
+
+# Inline assembly, Intel syntax, and an instruction that names a symbol in quotes.
+_SIGNS = (b"APP\n", b"file scope inline assembly", b".intel_syntax")
+_QUOTED_OPERAND = re.compile(rb'\n\t[a-z][^\n"]*+"')
+
+
+def is_doubtful(assembly: bytes) -> bool:
+    return any(sign in assembly for sign in _SIGNS) or bool(_QUOTED_OPERAND.search(assembly))
+
+
+def change(assembled: bytes, direct: bytes) -> str | None:
+    """What the way through assembly has changed in an object, if it matters to the program."""
+    from pocsnet.asm import elf
+    from pocsnet.asm.expansion.comparison import difference
+
+    if not (direct.startswith(elf.MAGIC) and assembled.startswith(elf.MAGIC)):
+        return "an object that is not 64-bit ELF"
+    return difference(elf.read_object(direct), elf.read_object(assembled), is_exact=False)
