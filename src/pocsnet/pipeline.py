@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from pocsnet.asm.assembler import AssemblyError
 from pocsnet.check.equivalence import differences
-from pocsnet.check.induction import with_loops_joined
 from pocsnet.cpu import Cpu
 from pocsnet.deps.block_graph import region_of
 from pocsnet.deps.graph import Constraints
@@ -121,7 +120,11 @@ def checked_output(
                 program, after, constraints, options.rename, options.reserve, bool(loops)
             )
             if not found:
-                return results, with_loops_joined(program, after)[0] if loops else after
+                if loops:
+                    from pocsnet.check.induction import with_loops_joined
+
+                    after, _ = with_loops_joined(program, after)
+                return results, after
             refused = {one.block for one in found if one.block in changed} or set(loops) or changed
         for number in refused:
             old = results[number]

@@ -44,6 +44,15 @@ def test_scheduling_needs_no_pytorch_and_no_tool_on_the_path(faster):
     assert "pocsnet[torch]" in subprocess.run(importing, capture_output=True, text=True).stderr
 
 
+def test_a_plain_run_imports_nothing_that_only_an_option_needs():
+    program = [sys.executable, "-Ximporttime", "-m", "pocsnet"]
+    log = pocsnet("schedule", EXAMPLE, *A55, program=program).stderr
+    optional = ["asm.expansion", "check.induction", "check.registers", "emit.loops", "profiles"]
+    optional += ["regions.reach", "report.records", "transforms.pipelining", "transforms.rename"]
+    assert " pocsnet.pipeline" in log
+    assert [name for name in optional if f" pocsnet.{name}" in log] == []
+
+
 def test_buffered_output_is_written_before_the_exit():
     buffered = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
     assert b"cycles" in pocsnet("explain", EXAMPLE, *A55, env=buffered).stdout

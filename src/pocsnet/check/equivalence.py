@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from pocsnet.asm.step import Step
-from pocsnet.check.induction import first_flaw, with_loops_joined
 from pocsnet.check.memory import first_moved_trap, first_unsafe_swap, store_test
 from pocsnet.check.outline import describe, first_mismatch
 from pocsnet.check.unwinding import first_wrong_rule
@@ -15,7 +14,6 @@ from pocsnet.deps.graph import Constraints
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.errata import accesses_memory, errata_of
 from pocsnet.regions.program import Program
-from pocsnet.regions.reach import cramped_loops
 
 if TYPE_CHECKING:
     from pocsnet.check.registers import Freedom
@@ -48,6 +46,9 @@ def differences(
 
         freedom = Freedom(before, reserve)
     if pipeline:
+        from pocsnet.check.induction import first_flaw, with_loops_joined
+        from pocsnet.regions.reach import cramped_loops
+
         after, added = with_loops_joined(before, after)
     if mismatch := first_mismatch(before, after):
         return [Difference(None, mismatch)]

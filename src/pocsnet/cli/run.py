@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.includes import included_files
@@ -18,11 +18,13 @@ from pocsnet.errors import InputError
 from pocsnet.files import replacing
 from pocsnet.options import Options, Scheduler
 from pocsnet.pipeline import Scheduled, schedule_program
-from pocsnet.profiles import Profile
 from pocsnet.regions.program import Program, read_program
 from pocsnet.report.diff import unified_diff
 from pocsnet.report.heat import heat_of, weights_of
 from pocsnet.report.summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from pocsnet.profiles import Profile
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Run:
     assembler: Assembler
     diff: bool
     report: Path | None
-    profile: Profile | None
+    profile: "Profile | None"
 
     def execute(
         self, destinations: Mapping[Path, Path | None], kept: Set[Path], jobs: int, source: Path

@@ -10,7 +10,6 @@ import click
 from pocsnet.cli import arguments as shared
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
-from pocsnet.profiles import read_profile
 
 if TYPE_CHECKING:
     from pocsnet.asm.assembler import Assembler
@@ -52,7 +51,11 @@ def schedule(
     destinations, kept = _destinations(source, output, in_place, diff)
     shared.keep_sources(assembler, destinations, filter(None, destinations.values()))
     shared.check_report(report, [*destinations, *destinations.values(), profile])
-    heat = read_profile(profile) if profile else None
+    heat = None
+    if profile:
+        from pocsnet.profiles import read_profile
+
+        heat = read_profile(profile)
 
     from pocsnet.cli.run import Run
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 from pocsnet.asm.step import with_registers
 from pocsnet.asm.unwind import place_rules
 from pocsnet.emit.locations import Locations
-from pocsnet.emit.loops import loop_lines
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.mentions import Renameable, Substitution, respelled
 from pocsnet.regions.program import Program
@@ -40,6 +39,8 @@ def rewrite(
         start += text.startswith("\ufeff", start)
         items: list[Item] = []
         if loops and number in loops:
+            from pocsnet.emit.loops import loop_lines
+
             lines = [*loop_lines(program, block, loops[number], locations, newline)]
         else:
             if block.stop - block.first == len(block.steps) and not locations.indices:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pocsnet.pipeline import Scheduled
-from pocsnet.profiles import Profile
 from pocsnet.regions.program import Program
 from pocsnet.report.text import shown
+
+if TYPE_CHECKING:
+    from pocsnet.profiles import Profile
 
 
 class Heat(NamedTuple):
@@ -18,7 +20,7 @@ class Heat(NamedTuple):
     weighted_saving: float
 
 
-def weights_of(program: Program, profile: Profile) -> dict[str, float]:
+def weights_of(program: Program, profile: "Profile") -> dict[str, float]:
     """For each hot function. A profiler may know it by an alias, or by a label inside it."""
     blocks, labels = iter(program.blocks), program.labels
     places = [*labels.functions.items(), *((at[0], name) for name, at in labels.places.items())]
