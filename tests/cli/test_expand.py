@@ -154,3 +154,12 @@ def test_cc_falls_back_if_the_expansion_would_differ(fence, note, folder):
     assert f"{note}: k.S: cannot be expanded" in messages
     assert sorted(after) == sorted(before)
     assert (after == before) == bool(fence)
+
+
+def test_explain_says_that_macros_hold_code_back():
+    assert b"--expand schedules across them" in pocsnet("explain", "k.S", *CPU).stdout
+
+
+def test_c_source_is_not_mistaken_for_assembly_that_needs_the_preprocessor(folder):
+    (folder / "k.c").write_text("#include <stdint.h>\nint f(void) { return 1; }\n")
+    assert "compile the file with -S" in pocsnet("schedule", "k.c", *CPU, status=2).stderr

@@ -224,3 +224,10 @@ def test_the_commands_agree(tmp_path):
     assert "give --pipeline" in pocsnet("check", EXAMPLE, output, *PIPELINE[:2], status=1).stderr
     assert b"14 from resources, 2 from recurrences" in pocsnet("explain", EXAMPLE, *PIPELINE).stdout
     assert b"Not pipelined, as " in pocsnet("explain", EXAMPLE, *PIPELINE[:3]).stdout
+
+
+@pytest.mark.parametrize("memory", ["ordered", "noalias"])
+def test_the_summary_says_when_the_memory_rule_holds_a_loop_back(memory):
+    summary = pocsnet("schedule", EXAMPLE, *PIPELINE[:4], memory).stderr
+    assert ("must wait for earlier stores: 1;" in summary) == (memory == "ordered")
+    assert "left alone: 1 has one valid order" in summary

@@ -135,17 +135,25 @@ rules = _together(
     ),
 )
 pipeline = click.option(
-    "--pipeline", is_flag=True, help="Also software-pipeline and unroll loops; implies --rename."
+    "--pipeline",
+    is_flag=True,
+    help="Also overlap the iterations of loops; implies --rename. A loop that stores "
+    "usually needs a looser --memory too.",
 )
 # The fields of Options, by name.
 scheduling = _together(
-    choice("--scheduler", Scheduler, default=Options.scheduler, help="Who proposes the order."),
+    choice(
+        "--scheduler", Scheduler, default=Options.scheduler, help="What proposes the first order."
+    ),
     effort(default=Options.effort),
     rules,
     pipeline,
     functions,
     click.option(
-        "--model", default=Options.model, metavar="NAME|PATH", help="The network of `learned`."
+        "--model",
+        default=Options.model,
+        metavar="NAME|PATH",
+        help="The `learned` scheduler's network: a shipped one, or a folder from `pocsnet train`.",
     ),
     seed(),
 )

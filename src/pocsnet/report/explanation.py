@@ -11,6 +11,7 @@ from pocsnet.errors import InputError
 from pocsnet.options import MAX_EFFORT, Options
 from pocsnet.pipeline import Scheduled, schedule_program
 from pocsnet.regions.program import Program
+from pocsnet.report.hints import hints
 from pocsnet.report.obstacles import Obstacles
 from pocsnet.report.records import BlockRecord, Row, describe_blocks
 from pocsnet.report.text import shown
@@ -59,6 +60,7 @@ def explain(program: Program, cpu: Cpu, options: Options, line: int | None = Non
             _freedom(rows, obstacles, line),
         ]
     sections.append(_alternatives(scheduled, number))
+    sections.append(hint.format(count) for hint, count in hints(program).items())
     if line is None and len(scheduled.blocks) > 1:
         count = len(scheduled.blocks)
         sections.append([f"Of {count:,} blocks, this one gains most. Choose another with --line."])

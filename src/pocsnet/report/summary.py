@@ -4,14 +4,21 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from pocsnet.cpu import Cpu
+from pocsnet.deps.graph import Memory
 from pocsnet.pipeline import Scheduled
+from pocsnet.regions.blocks import Block
 from pocsnet.report.heat import Heat, ranked
 from pocsnet.report.hints import hints
 from pocsnet.report.text import shown
-from pocsnet.transforms.plan import Obstacle, Verdict
+from pocsnet.transforms.plan import Obstacle, Pipelining, Verdict
 
 MOST_CAUSES = 10
 MOST_HOT = 5
+_SINGULAR = {"have": "has", "are": "is"}
+_ORDERED_LOOPS = (
+    "loops whose loads must wait for earlier stores: {:,}; --memory plain or noalias may let "
+    "them overlap more, if your code meets its conditions"
+)
 
 
 @dataclass
@@ -34,7 +41,9 @@ class Summary:
         return self
 
     def lines(self, cpu: Cpu) -> list[str]:
-        alone = [f"{self.verdicts[one]:,} {one}" for one in list(Verdict)[1:] if self.verdicts[one]]
+        alone = [
+            _counted(self.verdicts[one], one) for one in list(Verdict)[1:] if self.verdicts[one]
+        ]
         saved = 100 * (1 - self.after / self.before) if self.before else 0
         lines = [
             f"{self.verdicts.total():,} blocks seen ({self.instructions:,} instructions), "
@@ -77,6 +86,18 @@ class Summary:
         ]
 
 
+def _counted(count: int, verdict: Verdict) -> str:
+    verb, rest = verdict.split(" ", 1)
+    return f"{count:,} {_SINGULAR.get(verb, verb) if count == 1 else verb} {rest}"
+
+
+def _waits_for_stores(loop: Block, tried: Pipelining) -> bool:
+    """Whether it both loads and stores, and a recurrence is what bounds it."""
+    accesses = (one for step in loop.steps if step.touches_memory for one in step.instructions)
+    kinds = {access.stores for one in accesses for access in one.accesses}
+    return len(kinds) == 2 and tried.recurrence_bound > tried.resource_bound
+
+
 def summarise(scheduled: Scheduled) -> Summary:
     summary, held = (
         Summary(hints=hints(scheduled.program)),
@@ -87,6 +108,10 @@ def summarise(scheduled: Scheduled) -> Summary:
         summary.verdicts[result.verdict] += 1
         if result.pipelining:
             summary.loops[result.pipelining.obstacle] += 1
+            if scheduled.options.memory is Memory.ORDERED and _waits_for_stores(
+                block, result.pipelining
+            ):
+                summary.hints[_ORDERED_LOOPS] += 1
         summary.before += result.before
         summary.after += result.after
         summary.bound += result.bound
