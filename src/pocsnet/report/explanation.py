@@ -81,8 +81,12 @@ def _block_at(program: Program, line: int) -> int:
     raise InputError(f"{source.name}:{line}: there is no instruction on or after this line")
 
 
+def _figure(number: float) -> str:
+    return f"{round(number, 1):,g}"
+
+
 def _counted(count: float, noun: str) -> str:
-    return f"{round(count, 1):,g} {noun}{'' if round(count, 1) == 1 else 's'}"
+    return f"{_figure(count)} {noun}{'' if round(count, 1) == 1 else 's'}"
 
 
 def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[str]:
@@ -90,7 +94,7 @@ def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[
     inside = f" in {block.function:.200}" if block.function else ""
     size = _counted(len(block.timeline_before), "instruction")
     yield f"{place}{inside}: a {'loop' if block.is_loop else 'block'} of {size}"
-    before, after, bound = (f"{round(n, 1):,g}" for n in (block.before, block.after, block.bound))
+    before, after, bound = map(_figure, (block.before, block.after, block.bound))
     unit = f"Simulated cycles{' an iteration' * block.is_loop} on {shown(scheduled.cpu.name)}"
     if block.timeline_after:
         note = "; it gains only between its neighbours" * (block.after == block.before)
@@ -115,9 +119,7 @@ def _heading(scheduled: Scheduled, number: int, block: BlockRecord) -> Iterator[
 
 def _pipelining(one: Pipelining) -> Iterator[str]:
     if one.resource_bound:
-        resource, recurrence = (
-            f"{round(n, 1):,g}" for n in (one.resource_bound, one.recurrence_bound)
-        )
+        resource, recurrence = map(_figure, (one.resource_bound, one.recurrence_bound))
         yield f"Bounds on an iteration: {resource} from resources, {recurrence} from recurrences"
     if one.obstacle:
         yield f"Not pipelined, as {one.obstacle}"

@@ -44,16 +44,13 @@ class Summary:
         alone = [
             _counted(self.verdicts[one], one) for one in list(Verdict)[1:] if self.verdicts[one]
         ]
+        held = self.held.most_common(3) + self.causes.most_common(MOST_CAUSES)
         saved = 100 * (1 - self.after / self.before) if self.before else 0
         lines = [
             f"{self.verdicts.total():,} blocks seen ({self.instructions:,} instructions), "
             f"{self.verdicts[Verdict.CHANGED]:,} changed",
             *([f"left alone: {', '.join(alone)}"] if alone else []),
-            *(f"held in place: {count:,} ({why})" for why, count in self.held.most_common(3)),
-            *(
-                f"held in place: {count:,} ({why})"
-                for why, count in self.causes.most_common(MOST_CAUSES)
-            ),
+            *(f"held in place: {count:,} ({why})" for why, count in held),
             *(
                 [f"pipelined: {self.loops[None]:,} of {self.loops.total():,} loops"]
                 * bool(self.loops)

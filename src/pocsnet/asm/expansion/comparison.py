@@ -86,10 +86,15 @@ def _levelled(data: bytes, kind: int, flags: int, machine: str) -> bytes:
     return data
 
 
+def _symbol_rows(built: elf.Object, *fields: str) -> Iterator[tuple[str, int, tuple]]:
+    """The name, the section and these fields of each symbol."""
+    rows = built.symbols[list(fields)].tolist()
+    return zip(built.names_of(built.symbols), built.symbol_sections.tolist(), rows, strict=True)
+
+
 def _symbols(built: elf.Object, keys: dict[int, _Key]) -> set[tuple]:
     """Without the assembler's private labels and the names of source files."""
-    rows = built.symbols[["info", "other", "section", "value", "size"]].tolist()
-    found = zip(built.names_of(built.symbols), built.symbol_sections.tolist(), rows, strict=True)
+    found = _symbol_rows(built, "info", "other", "section", "value", "size")
     return {
         (name, info, other, keys[home] if home else section, *rest)
         for name, home, (info, other, section, *rest) in found
@@ -99,11 +104,9 @@ def _symbols(built: elf.Object, keys: dict[int, _Key]) -> set[tuple]:
 
 
 def _relocations(built: elf.Object, keys: dict[int, _Key]) -> set[tuple]:
-    rows = built.symbols[["info", "value"]].tolist()
-    found = zip(built.names_of(built.symbols), built.symbol_sections.tolist(), rows, strict=True)
     targets = [
         (keys.get(home), value) if home and info >> 4 == 0 else name
-        for name, home, (info, value) in found
+        for name, home, (info, value) in _symbol_rows(built, "info", "value")
     ]
     return {
         (keys[section], offset, kind, targets[symbol], addend)

@@ -83,7 +83,7 @@ class Expander:
             word, rest = _parts(line.text)
             if (lower := word.lower()) in _CONDITIONAL:
                 self._branch(branches, line, lower, rest)
-            elif branches and branches[-1] in (_Branch.WAITING, _Branch.DONE):
+            elif _is_skipping(branches):
                 continue
             elif lower in (".exitm", ".end"):
                 self._has_ended = lower == ".end"
@@ -138,6 +138,9 @@ class Expander:
         emitted = Line(line.place, text, line.comment, line.fence, within)
         self.output.append(Expanded(emitted, self._calls))
 
+    def _leave_undecided(self, line: Line, word: str, rest: str) -> None:
+        self._emit(line, f"{word} {self.symbols.resolved(word, rest)}")
+
     def _key(self, name: str) -> str:
         return name.lower() if self._dialect.is_gnu else name
 
@@ -147,12 +150,13 @@ class Expander:
 
     def _branch(self, branches: list[_Branch], line: Line, word: str, rest: str) -> None:
         if word in _OPENING:
-            is_skipped = branches and branches[-1] in (_Branch.WAITING, _Branch.DONE)
-            branches.append(_Branch.DONE if is_skipped else self._decide(line, word, rest))
+            branches.append(
+                _Branch.DONE if _is_skipping(branches) else self._decide(line, word, rest)
+            )
         elif not branches:
             raise InputError(f"{line.place}: {word} has no .if in the same macro or file")
         elif branches[-1] is _Branch.UNDECIDED:
-            self._emit(line, f"{word} {self.symbols.resolved(word, rest)}")
+            self._leave_undecided(line, word, rest)
             self._undecided -= word == ".endif"
         elif branches[-1] is _Branch.WAITING and word != ".endif":
             branches[-1] = _Branch.TAKEN if word == ".else" else self._decide(line, word, rest)
@@ -193,7 +197,7 @@ class Expander:
                 if not self._nested(line, substituted(body, named, self._dialect)):
                     break
         elif (repeats := self.symbols.value_of(rest)) is None:  # it depends on addresses
-            self._emit(line, f"{word} {self.symbols.resolved(word, rest)}")
+            self._leave_undecided(line, word, rest)
             self._undecided += 1
             self._nested(line, body)
             self._undecided -= 1
@@ -245,6 +249,10 @@ class Expander:
         self._fences.leave()
         self._depth -= 1
         return is_complete
+
+
+def _is_skipping(branches: Sequence[_Branch]) -> bool:
+    return bool(branches) and branches[-1] in (_Branch.WAITING, _Branch.DONE)
 
 
 def _parts(text: str) -> tuple[str, str]:
