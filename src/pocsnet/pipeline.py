@@ -57,6 +57,8 @@ def schedule_program(
         from pocsnet.transforms.rename.renamer import Renamer  # its kernels take time to load
 
         renamer, renameable = Renamer(program, options.reserve), program.isa.abi.renameable
+    else:
+        program.keep_only_pins()
     pipeliner = None
     if renamer and options.pipeline:
         from pocsnet.transforms.pipelining.pipeliner import Pipeliner

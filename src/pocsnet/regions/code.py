@@ -6,7 +6,6 @@ directives made is decoded when control reaches it.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +60,7 @@ class Code:
             at for at, _, use in labels.references if use is not Use.BRANCH and not probed.steps[at]
         )
         self._tables = {addresses[places[bisect_right(places, at) - 1] + 1] for at in listing}
-        self.holds_only_numbers = cache(self._holds_only_numbers)
+        self._is_plain: dict[int, bool] = {}
         for index, step in enumerate(probed.steps):
             if step:
                 address = addresses[index]
@@ -120,13 +119,16 @@ class Code:
         after, end = bisect_right(self._boundaries, address), elf.section_around(address).stop
         return range(address, min([*self._boundaries[after : after + 1], end]))
 
-    def _holds_only_numbers(self, address: int) -> bool:
+    def holds_only_numbers(self, address: int) -> bool:
         """Whether it is in read-only data that names no label."""
-        start = self._boundaries[max(bisect_right(self._boundaries, address) - 1, 0)]
-        is_plain = start not in self._tables and not self.fields_in(
-            address, self.extent(address).stop
-        )
-        return is_plain and self.object.is_constant(address)
+        if address not in self._is_plain:
+            start = self._boundaries[max(bisect_right(self._boundaries, address) - 1, 0)]
+            self._is_plain[address] = (
+                start not in self._tables
+                and not self.fields_in(address, self.extent(address).stop)
+                and self.object.is_constant(address)
+            )
+        return self._is_plain[address]
 
     def entries(self, table: int, size: int, signed: bool) -> Iterator[int]:
         """The numbers in a table as the linker will leave them, without any padding at its end."""

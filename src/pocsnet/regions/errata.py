@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,12 +50,13 @@ def errata_avoided(
     every compiler would have padded counts as a trigger. None looks into inline assembly.
     """
     padded, triggered = set[str](), set[str]()
-    placed = [
+    placed = (
         _Placed(step, index, place in pinned)
         for block, pinned in zip(blocks, pins, strict=True)
         for place, (index, step) in enumerate(zip(block.indices, block.steps, strict=True))
-    ]
-    for first, second, third in zip([*placed[:1], *placed], placed, placed[1:], strict=False):
+    )
+    start = [*islice(placed, 1)]
+    for (first, second), (_, third) in pairwise(pairwise(chain(start, start, placed))):
         if errata := errata_of(third.step, isa):
             if second.step.barrier is Barrier.HINT and accesses_memory(first.step):
                 padded |= errata

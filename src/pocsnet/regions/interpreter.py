@@ -7,7 +7,7 @@ object's control flow, since a jump through a table has the successors that the 
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -94,7 +94,7 @@ class Interpreter:
         self.improper_exits: dict[int, tuple[Run, Value]] = {}  # with the stack pointer
         self._budget = MOST_VISITS * (len(code.instructions) + 1000)
         self._known: Collection[int] = ()  # runs not to enter
-        self._is_ignored = cache(self._find_ignored)
+        self._is_ignored = cache(partial(_is_ignored, code, landmarks.functions))
         self._never_return = self._find_dead_ends()
 
     def analyse(self, entry: int, starts: Iterable[int] = ()) -> None:
@@ -395,18 +395,6 @@ class Interpreter:
             start[register] |= {one for one in frames if one.base in bases}
         return given
 
-    def _find_ignored(self, entry: int, register: int) -> bool:
-        """Whether a function overwrites a register before it does more with it than save it."""
-        is_preserved = self.isa.abi.preserved >> register & 1
-        for one in self.code.straight_from(entry, self.landmarks.functions) if is_preserved else ():
-            if one.reads >> register & 1 and not any(
-                access.stores and access.base == self.isa.stack_pointer for access in one.accesses
-            ):
-                return False
-            if one.writes >> register & 1:
-                return True
-        return False
-
     def _after(
         self, function: Function, callee: Function | None, state: State, given: Value
     ) -> State:
@@ -423,3 +411,16 @@ class Interpreter:
                     made = made - {own} | _AFTER_CALL
                 state[register] |= made
         return state
+
+
+def _is_ignored(code: Code, functions: Collection[int], entry: int, register: int) -> bool:
+    """Whether a function overwrites a register before it does more with it than save it."""
+    is_preserved = code.isa.abi.preserved >> register & 1
+    for one in code.straight_from(entry, functions) if is_preserved else ():
+        if one.reads >> register & 1 and not any(
+            access.stores and access.base == code.isa.stack_pointer for access in one.accesses
+        ):
+            return False
+        if one.writes >> register & 1:
+            return True
+    return False

@@ -78,6 +78,11 @@ class Program:
         )
         return {number for at in found for number in (at - 1, at)}
 
+    def keep_only_pins(self) -> None:
+        """Free `references`, which is half of a program's memory. Only renaming needs it again."""
+        _ = self.pins
+        vars(self).pop("references", None)
+
     def reread(self, text: str, name: str | None = None) -> "Program":
         """Read another version of this file, with the same definitions.
 
