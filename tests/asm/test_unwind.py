@@ -71,3 +71,11 @@ def test_a_rule_before_its_instruction_stays_there(start):
     for work in (f"{rule}; not %rax; not %rcx", f"not %rax; {rule}; not %rcx"):
         hoisted = function(f"{start}; {work}; not %rdx; pop %rbx")
         assert first_wrong_rule(program, program.blocks[-1], hoisted, hoisted.blocks[-1], order)
+
+
+def test_a_store_through_the_frame_pointer_is_not_taken_for_its_save():
+    start = "stp x29, x30, [sp, #-32]!; .cfi_def_cfa_offset 32; add x29, sp, #16"
+    rules = ".cfi_def_cfa w29, 16; .cfi_offset w30, -24; .cfi_offset w29, -32"
+    text = f"f:; .cfi_startproc; {start}; {rules}; mvn x1, x1; stur x0, [x29, #8]; brk 0"
+    program = read(lines(f"{text}; .cfi_endproc"), "aarch64")
+    assert (len(program.blocks), len(program.rules)) == (1, 4)

@@ -149,11 +149,17 @@ def _anticipated(rule: Rule, index: int, steps: Steps) -> int | None:
     if rule.says in (Says.SAVED, Says.RESTORED):
         for at in range(index, min(index + _LOOKAHEAD, len(steps))):
             if step := steps[at]:
-                if makes_true(step, rule) and not (step.barrier or step.flow):
+                is_base = rule.says is Says.SAVED and _addresses_through(step, rule.registers)
+                if makes_true(step, rule) and not (step.barrier or step.flow or is_base):
                     return at
                 if step.flow or step.writes & rule.registers:
                     break
     return None
+
+
+def _addresses_through(step: Step, registers: int) -> bool:
+    bases = (access.base for one in step.instructions for access in one.accesses)
+    return any(base != NO_REGISTER and registers >> base & 1 for base in bases)
 
 
 def _directives(source: Source, isa: Target, definitions: Definitions) -> Iterator[_Directive]:
