@@ -44,5 +44,13 @@ def fused(function: Function) -> Function:
     return cast(Function, callee(function, _OPTIONS | options))
 
 
+def outlined(function: Function) -> Function:
+    """A `numeric` kernel that is never inlined, and so is optimised once for all its callers.
+
+    Left to itself, LLVM inlines even a large function, to save passing its many arguments.
+    """
+    return _cached(function, forceinline=False, fastmath=_VECTOR_SUMS, _nrt=False)
+
+
 def _cached(function: Function, **options: Any) -> Function:
     return cast(Function, Kernel(function, {}, _OPTIONS | options))

@@ -5,28 +5,39 @@ callees. It trusts a damaged file. And before loading machine code it imports al
 compile any, SciPy included, which takes a third of a short run.
 
 This one takes its place through private interfaces, which is why pyproject.toml bounds Numba's
-version: `Dispatcher._cache`, `CompileResult._reduce` and `_rebuild`, and `rtsys`.
+version: `Dispatcher._cache`, `CompileResult._reduce` and `_rebuild`, and `c_helpers`.
 """
 
 import hashlib
 import pickle
 import sys
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
+from llvmlite.binding import add_symbol
 from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
+from numba.core.runtime._nrt_python import c_helpers
 
 from pocsnet.files import replacing
 from pocsnet.jit.fingerprint import fingerprint, is_unchanged
 
 _TOOLCHAIN = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
 _SEAL_SIZE = hashlib.sha256().digest_size
+
+
+@cache
+def _register_runtime() -> None:
+    """Let machine code find the C functions of Numba's runtime.
+
+    `rtsys.initialize` would also compile the rest of it, of which each kernel has its own copy.
+    """
+    for name, address in c_helpers.items():
+        add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
 
 
 class KernelCache:
@@ -56,7 +67,7 @@ class KernelCache:
         seal, code = stored[:_SEAL_SIZE], stored[_SEAL_SIZE:]
         if seal != hashlib.sha256(key + code).digest():
             return None
-        rtsys.initialize(context)
+        _register_runtime()
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, result: Any) -> None:

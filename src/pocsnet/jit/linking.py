@@ -4,8 +4,8 @@ Numba optimises every function with all that it calls, and makes machine code of
 caller then does both again, so code that lies five calls deep is compiled six times. Here a callee
 is only translated to LLVM's IR, and is compiled as a part of the kernel that Python calls.
 
-The private interfaces that this needs are those of `JITCodeLibrary`, `Dispatcher._numba_type_`
-and `CompileResult._find_referenced_environments`.
+The private interfaces that this needs are those of `JITCodeLibrary`, `Dispatcher._numba_type_`,
+`Dispatcher.get_call_template` and `CompileResult._find_referenced_environments`.
 """
 
 import gc
@@ -18,8 +18,11 @@ from llvmlite.binding import Linkage, parse_assembly
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import NativeLowering
+from numba.core.types import unliteral
 
 from pocsnet.jit.cache import KernelCache
+from pocsnet.jit.lowering import UncountedLowering
 
 _MANGLED = "_ZN"  # starts the symbol of a compiled function, but not those of Numba's runtime
 
@@ -41,6 +44,14 @@ class _CalleeLibrary(JITCodeLibrary):
     def codegen(self) -> Any:
         """There is no machine code in which to set an environment; the caller does that."""
         return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+
+class _OutlinedLibrary(_CalleeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and function.name.startswith(_MANGLED):
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -67,16 +78,39 @@ class _KernelCompiler(Compiler):
         state = self.state
         state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        return super().define_pipelines()
+        [pipeline] = super().define_pipelines()
+        if not state.flags.nrt:
+            pipeline.passes = [
+                (UncountedLowering if step is NativeLowering else step, description)
+                for step, description in pipeline.passes
+            ]
+            pipeline.finalize()
+        return [pipeline]
 
 
 class _CalleeCompiler(_KernelCompiler):
     library = _CalleeLibrary
 
 
+class _OutlinedCompiler(_KernelCompiler):
+    library = _OutlinedLibrary
+
+
+class _Callee(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile again for each constant argument, and for a counter's first value."""
+        return super().get_call_template(
+            [unliteral(kind) for kind in args], {name: unliteral(kws[name]) for name in kws}
+        )
+
+
+CALLEE_OPTIONS = {"pipeline_class": _CalleeCompiler, "no_cfunc_wrapper": True}
+
+
 def callee(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     """A function that only kernels may call."""
-    return CPUDispatcher(function, {}, {**options, "no_cpython_wrapper": True}, _CalleeCompiler)
+    compiler = _OutlinedCompiler if options.get("forceinline") is False else _CalleeCompiler
+    return _Callee(function, {}, {**options, "no_cpython_wrapper": True}, compiler)
 
 
 class Kernel(CPUDispatcher):

@@ -19,7 +19,6 @@ from pocsnet.projection.basis import (
     release_row,
 )
 from pocsnet.projection.equalities import load_normal
-from pocsnet.projection.lanes import Count
 from pocsnet.projection.linear import add_scaled, assign, highest, peak, set_all
 from pocsnet.projection.rows import Polytope, absolute_row_dot, row_dot, row_size
 from pocsnet.projection.settling import MAX_PASSES, settle
@@ -221,7 +220,7 @@ def _round(
 
 
 @fused
-def start_on(polytope: Polytope, solver: Solver, guess: np.ndarray) -> Count:
+def start_on(polytope: Polytope, solver: Solver, guess: np.ndarray) -> int:
     """Begin on the rows and the sides of the bounds that `guess` marks. Return the `passes`."""
     basis, rows, count = solver.basis, len(solver.scales), 0
     for row in range(rows - 1, -1, -1):  # equalities first
@@ -230,12 +229,12 @@ def start_on(polytope: Polytope, solver: Solver, guess: np.ndarray) -> Count:
     assign(basis.side, guess[rows:])
     factorise(basis, polytope, count, CLEARLY_INDEPENDENT, solver.normal)
     solver.patience[0] = np.inf
-    return np.int64(MAX_PASSES)
+    return MAX_PASSES
 
 
 @numeric
 def solve(
-    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: Count, shared: bool
+    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: int, shared: bool
 ) -> tuple[int, int, int]:
     """Go on from the basis, after settling on it in so many `passes`: none if y and the
     multipliers are exact already, and one for a rough start.

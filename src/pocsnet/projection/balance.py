@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from pocsnet.jit import fused, kernel, numeric
-from pocsnet.projection.lanes import Count, blocks, wide, zeros
+from pocsnet.projection.lanes import blocks, wide, zeros
 from pocsnet.projection.linear import add_scaled, dot, set_all
 from pocsnet.projection.tableau import ZERO, Tableau, gather, new_tableau, open_edge, rates, weigh
 
@@ -43,7 +43,7 @@ def _gap(high: float, low: float) -> float:
 
 
 @kernel
-def _combine(tableau: Tableau, first: Count, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _combine(tableau: Tableau, first: int, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The change in the logarithms and in the multipliers. Move by move, to keep exact zeros."""
     n = len(tableau.logs)
     change, push = zeros(n, n), np.zeros(len(tableau.edges))
@@ -59,7 +59,7 @@ def _combine(tableau: Tableau, first: Count, mix: np.ndarray) -> tuple[np.ndarra
 
 
 @kernel
-def _advance(tableau: Tableau, first: Count, mix: np.ndarray, step: float, ceiling: float) -> bool:
+def _advance(tableau: Tableau, first: int, mix: np.ndarray, step: float, ceiling: float) -> bool:
     """Step along a mix of the moves from `first` on. The step may be infinite.
 
     No logarithm may rise both by more than 1 and past the ceiling, and no multiplier may turn
@@ -152,7 +152,7 @@ def _newton_step(tableau: Tableau) -> bool:
     _solve(jacobian, steps)
     if not math.isfinite(dot(steps, steps)):
         return False
-    return _advance(tableau, np.int64(0), -steps, 1.0, ceiling if ceiling > -np.inf else 0.0)
+    return _advance(tableau, 0, -steps, 1.0, ceiling if ceiling > -np.inf else 0.0)
 
 
 @kernel

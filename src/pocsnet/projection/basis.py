@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, kernel, numeric
-from pocsnet.projection.lanes import Count
+from pocsnet.jit import fused, kernel, outlined
 from pocsnet.projection.linear import (
     add_scaled,
     assign,
@@ -54,8 +53,8 @@ def new_basis(rows: int, size: int) -> Basis:
     )
 
 
-@fused
-def orthogonalise(basis: Basis, vector: np.ndarray, first: Count) -> float:
+@outlined
+def orthogonalise(basis: Basis, vector: np.ndarray, first: int) -> float:
     """Remove from `vector` what the basis spans, and return the squared length that remains.
 
     The vectors before `first` have been removed already, and their weights written.
@@ -79,7 +78,7 @@ def orthogonalise(basis: Basis, vector: np.ndarray, first: Count) -> float:
 
 
 @fused
-def back_substitute(basis: Basis, first: Count) -> float:
+def back_substitute(basis: Basis, first: int) -> float:
     """Turn `along_rows` from weights of the vectors into coefficients of the normals, from slot
     `first` on. Return 1 + their size."""
     along, size = basis.along_rows, 1.0
@@ -90,8 +89,8 @@ def back_substitute(basis: Basis, first: Count) -> float:
     return size
 
 
-@fused
-def express(basis: Basis, polytope: Polytope, first: Count) -> float:
+@outlined
+def express(basis: Basis, polytope: Polytope, first: int) -> float:
     """Write what `orthogonalise` removed as a sum of normals. Return 1 + its coefficients' size.
 
     If no bound binds, the normals before slot `first` may be left out.
@@ -112,7 +111,7 @@ def _set_spare(basis: Basis, remainder: np.ndarray, square: float) -> None:
     assign_scaled(basis.vectors[basis.counts[0]], 1 / math.sqrt(square), remainder)
 
 
-@fused
+@outlined
 def _rotate(basis: Basis, i: int, other: int, keep: float, clear: float) -> None:
     """Rotate vectors i and `other` so that a pair (keep, clear) on them becomes (length, 0)."""
     length = math.hypot(keep, clear)
@@ -180,7 +179,7 @@ def release_bound(basis: Basis, column: int, polytope: Polytope) -> None:
     basis.counts[1] -= 1
 
 
-@numeric
+@outlined
 def factorise(
     basis: Basis, polytope: Polytope, candidates: int, least_square: float, normal: np.ndarray
 ) -> None:
@@ -192,6 +191,6 @@ def factorise(
     for slot in range(candidates):
         row, factor = basis.rows[slot], basis.factors[slot]
         load_row(normal, factor, polytope, row)
-        square = orthogonalise(basis, normal, np.int64(0))
+        square = orthogonalise(basis, normal, 0)
         if square > least_square and basis.counts[0] + basis.counts[1] < len(normal):
             bind_row(basis, row, factor, normal, square)

@@ -135,7 +135,7 @@ def _advance(n: int, count: int, system: System, working: WorkingSet) -> bool:
 def find_direction(n: int, count: int, system: System, working: WorkingSet, ridge: float) -> None:
     """Solve the assembled system, of `n` rows and `count` edges, under the sign constraint, by
     Lawson and Hanson's inner loop. No pivot is taken to be less than `ridge`."""
-    matrix, vector, start = system.matrix, system.vector, np.int64(0)
+    matrix, vector, start = system.matrix, system.vector, 0
     eliminate(matrix, start, n, n + count, ridge)
     reduce(matrix, vector, start, n, n + count)
     for edge in range(count):

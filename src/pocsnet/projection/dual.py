@@ -46,7 +46,7 @@ class Point(NamedTuple):
 @kernel
 def new_point(sample: Sample, edges: int) -> Point:
     jobs, height = sample.logits.shape
-    vectors = zeros(np.int64(5), max(jobs, height))
+    vectors = zeros(5, max(jobs, height))
     return Point(
         zeros(jobs, height),
         vectors[0],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, kernel, numeric
+from pocsnet.jit import fused, kernel, numeric, outlined
 from pocsnet.projection.basis import (
     CLEARLY_INDEPENDENT,
     Basis,
@@ -45,7 +45,7 @@ def forget(equalities: Equalities) -> None:
     equalities.known[-1] = False
 
 
-@numeric
+@outlined
 def begin_with(
     equalities: Equalities, basis: Basis, polytope: Polytope, scales: np.ndarray, normal: np.ndarray
 ) -> None:
@@ -72,7 +72,7 @@ def begin_with(
 def _learn(equalities: Equalities, polytope: Polytope, row: int, factor: float) -> None:
     own, remainder = equalities.basis, equalities.remainders[row]
     load_row(remainder, factor, polytope, row)
-    orthogonalise(own, remainder, np.int64(0))
+    orthogonalise(own, remainder, 0)
     assign(equalities.weights[row], own.triangle[own.counts[0], : own.counts[0]])
     equalities.known[row] = True
 

@@ -11,7 +11,6 @@ from pocsnet.jit import fused, kernel
 from pocsnet.orders.structure import Structure
 from pocsnet.projection.edges import push_apart, push_apart_backward
 from pocsnet.projection.lanes import (
-    Count,
     if_positive,
     maximum,
     positions,
@@ -55,9 +54,9 @@ class Tape(NamedTuple):
 
 
 @kernel
-def _new_tape(sample: Sample, edges: int, history: Count) -> Tape:
+def _new_tape(sample: Sample, edges: int, history: int) -> Tape:
     jobs, height = sample.logits.shape
-    vectors = zeros(np.int64(8), max(jobs, height))
+    vectors = zeros(8, max(jobs, height))
     return Tape(
         zeros(jobs, height),
         zeros(jobs, height),
@@ -114,7 +113,7 @@ def _level_rows(matrix: np.ndarray, scale: float, n: int, order: Structure, tape
 
 
 @fused
-def _sweep(n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: Count) -> None:
+def _sweep(n: int, order: Structure, edges: np.ndarray, tape: Tape, slot: int) -> None:
     plan, lack, kept = wide(tape.plan), tape.rows, wide(tape.plans[slot * n :])
     _level_rows(tape.plan, 1.0, n, order, tape)
     for job in range(n):
@@ -164,7 +163,7 @@ def _undo_sweep(
 @kernel
 def forward(batch: Batch, sweeps: int, value: np.ndarray, info: np.ndarray) -> None:
     order, sample = new_sample(batch)
-    tape = _new_tape(sample, len(order.edges), np.int64(1))
+    tape = _new_tape(sample, len(order.edges), 1)
     for index in range(len(value)):
         status, n, count = load(batch, index, order, sample)
         info[index, 0], info[index, 1] = status, 0 if status else sweeps
@@ -174,7 +173,7 @@ def forward(batch: Batch, sweeps: int, value: np.ndarray, info: np.ndarray) -> N
         edges = order.edges[:count]
         _start(sample.logits, n, order, tape)
         for _ in range(sweeps):
-            _sweep(n, order, edges, tape, np.int64(0))
+            _sweep(n, order, edges, tape, 0)
         store(tape.plan, n, order, 0.0, value[index])
 
 
@@ -185,7 +184,7 @@ def backward(
     order, sample = new_sample(batch)
     tape, sums = (
         _new_tape(sample, len(order.edges), sweeps),
-        zeros(np.int64(2), max(grad.shape[1:])),
+        zeros(2, max(grad.shape[1:])),
     )
     for index in range(len(grad)):
         status, n, count = load(batch, index, order, sample)

@@ -7,7 +7,7 @@ constraints are redundant, p and q are the solutions of least norm for their uni
 
 import numpy as np
 
-from pocsnet.jit import fused, kernel, numeric
+from pocsnet.jit import fused, kernel, numeric, outlined
 from pocsnet.projection.active_set import FAR_FROM_DEPENDENT
 from pocsnet.projection.basis import Basis, bind_row, express, new_basis, orthogonalise
 from pocsnet.projection.equalities import (
@@ -61,7 +61,7 @@ def _span_face(
                 square = orthogonalise(basis, normal, first)
                 independent = square > FAR_FROM_DEPENDENT
                 if not independent:
-                    condition = express(basis, polytope, np.int64(0))
+                    condition = express(basis, polytope, 0)
                     data = noise * min(condition, MAX_GAIN) if kind == TOUCHING else 0.0
                     independent = square > max(OWN_NOISE * condition, data) ** 2
                 if independent:
@@ -72,13 +72,13 @@ def _span_face(
     return count
 
 
-@numeric
+@outlined
 def _coefficients(basis: Basis, polytope: Polytope, vector: np.ndarray, out: np.ndarray) -> None:
     """Reduce `vector` to its remainder. If `out` has room, write there the coefficients of the
     rows, and then of the bounds."""
-    orthogonalise(basis, vector, np.int64(0))
+    orthogonalise(basis, vector, 0)
     if len(out):
-        express(basis, polytope, np.int64(0))
+        express(basis, polytope, 0)
         assign(out, basis.along_rows[: basis.counts[0]])
         if basis.counts[1]:
             assign(out[basis.counts[0] :], basis.along_bounds)
@@ -87,7 +87,7 @@ def _coefficients(basis: Basis, polytope: Polytope, vector: np.ndarray, out: np.
 @kernel
 def _solve_gram(factor: np.ndarray, vectors: np.ndarray) -> None:
     """Multiply each of `vectors` by the inverse of I + F F', where F is `factor`."""
-    size, start = len(factor), np.int64(0)
+    size, start = len(factor), 0
     gram = zeros(size, size)
     for row in range(size):
         for other in range(row, size):
@@ -145,7 +145,6 @@ def _load_forces(
         out[basis.counts[0] + column] = push[column] * basis.side[column]
 
 
-@kernel
 def backward(
     x: np.ndarray,
     batch: Polytope,
@@ -158,6 +157,21 @@ def backward(
 ) -> None:
     """`h` starts as the incoming gradient, `p` as the rows' multipliers and `q` as zeros, for the
     rows and then the coordinates. If only x needs a gradient, `p` and `q` have no columns."""
+    _backward(x, batch, rounding, value, contacts, h, p if q.size else None, q)
+
+
+@kernel
+def _backward(
+    x: np.ndarray,
+    batch: Polytope,
+    rounding: float,
+    value: np.ndarray,
+    contacts: np.ndarray,
+    h: np.ndarray,
+    p: np.ndarray | None,
+    q: np.ndarray,
+) -> None:
+    """If `p` is None, Numba does not compile the part that only the data's gradients need."""
     rows, size, noise = batch.b.shape[1], x.shape[1], data_noise(rounding)
     basis, equalities = new_basis(rows, size), new_equalities(batch, size)
     normal, scales, redundant = np.empty(size), np.zeros(rows), np.empty(rows, np.int64)
@@ -176,7 +190,7 @@ def backward(
                 scales[row] = inverse_length(polytope, row)
         count = _span_face(polytope, kinds, scales, noise, basis, equalities, normal, redundant)
         _coefficients(basis, polytope, h[index], both[1])
-        if q.size == 0:
+        if p is None:
             continue
         if count:
             assign(normal, x[index])

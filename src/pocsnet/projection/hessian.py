@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, kernel, numeric
+from pocsnet.jit import fused, kernel, numeric, outlined
 from pocsnet.orders.structure import Structure
 from pocsnet.projection.lanes import WIDTH, blocks, ones, positions, repeat, total, wide, zeros
 from pocsnet.projection.linear import eliminate, reduce, substitute
@@ -41,7 +41,7 @@ class System(NamedTuple):
 
 @kernel
 def new_system(height: int, jobs: int, edges: int) -> System:
-    vectors = zeros(np.int64(5), max(height + edges, jobs))
+    vectors = zeros(5, max(height + edges, jobs))
     return System(
         zeros(jobs, height),
         vectors[0],
@@ -129,7 +129,7 @@ def _row_block(n: int, count: int, order: Structure, system: System, ridge: floa
         system.matrix[row, row] += diagonal[row] * (1 + _ROUNDING) + ridge * system.unit[row]
 
 
-@fused
+@outlined
 def assemble(
     n: int, count: int, order: Structure, system: System, ridge: float, edge_ridge: float
 ) -> None:
@@ -154,7 +154,7 @@ def is_nearly_singular(n: int, count: int, order: Structure, system: System) -> 
     """Whether the Hessian has more weak pivots than the one for each part that the windows make."""
     m, weak = order.height[0], 0
     assemble(n, count, order, system, GRADIENT_RIDGE, GRADIENT_RIDGE)
-    eliminate(system.matrix, np.int64(0), m + count, m + count, GRADIENT_RIDGE)
+    eliminate(system.matrix, 0, m + count, m + count, GRADIENT_RIDGE)
     for row in range(m + count):
         weak += system.matrix[row, row] * (system.unit[row] if row < m else 1.0) > 1 / WEAK_PIVOT
     for cut in range(1, m + 1):
@@ -197,7 +197,7 @@ def remove_normal_part(
     """
     size, vector, means = order.height[0] + count, system.vector, system.tilt
     assemble(n, count, order, system, GRADIENT_RIDGE, GRADIENT_RIDGE)
-    eliminate(system.matrix, np.int64(0), size, size, GRADIENT_RIDGE * least_unit(order, system))
+    eliminate(system.matrix, 0, size, size, GRADIENT_RIDGE * least_unit(order, system))
     _centre_columns(grad, n, order, system, sums[1])
     for _ in range(2):
         for block in all_rows(order):
@@ -208,8 +208,8 @@ def remove_normal_part(
                 wide(vector)[block] += wide(grad)[job, block]
         for edge in range(count):
             vector[n + edge] = means[system.pairs[edge, 1]] - means[system.pairs[edge, 0]]
-        reduce(system.matrix, vector, np.int64(0), size, size)
-        substitute(system.matrix, vector, np.int64(0), size, size)
+        reduce(system.matrix, vector, 0, size, size)
+        substitute(system.matrix, vector, 0, size, size)
         gather_tilt(n, count, system)
         for block in all_rows(order):
             wide(sums)[0, block] += wide(vector)[block]

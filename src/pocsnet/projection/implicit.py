@@ -56,7 +56,7 @@ def backward(
     _, height, jobs = value.shape
     order, sample = new_sample(batch)
     system, adjoint = new_system(height, jobs, batch.precedes.shape[1]), sample.logits
-    sums = zeros(np.int64(2), max(height, jobs))
+    sums = zeros(2, max(height, jobs))
     for index in range(len(value)):
         n, count = int(memo[index, 0]), int(memo[index, 1])
         if n == 0:

@@ -124,7 +124,7 @@ def backward(
     order, sample = new_sample(batch)
     tape = kl.tape_for(sample.row_sums, sample.column_sums, len(order.edges))
     _, height, jobs = value.shape
-    adjoint, scratch = zeros(jobs, height), zeros(np.int64(6), max(height, jobs))
+    adjoint, scratch = zeros(jobs, height), zeros(6, max(height, jobs))
     for index in range(len(value)):
         status, n, count = load(batch, index, order, sample)
         if status:

@@ -16,6 +16,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from pocsnet.jit import fused, kernel
+from pocsnet.jit.linking import CALLEE_OPTIONS
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -23,8 +24,6 @@ _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 _INDEX = ir.IntType(32)
 
 Lanes = Any  # they exist only inside kernels
-# Numba compiles a function again for each literal argument, unless that is written as np.int64(2).
-Count = int | np.int64
 
 
 class _LanesType(types.Type):
@@ -91,7 +90,7 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
 def _define_operator(instruction: str, *operators: Any) -> None:
     apply = _binary(_arithmetic(instruction))
     for each in operators:
-        overload(each)(
+        overload(each, jit_options=CALLEE_OPTIONS)(
             lambda left, right: (
                 (lambda left, right: apply(left, right)) if _LANES in (left, right) else None
             )
@@ -151,7 +150,7 @@ wide: Any = _wide  # views an array from `zeros` as lanes: its last index counts
 
 
 @kernel
-def zeros(rows: Count, columns: int) -> np.ndarray:
+def zeros(rows: int, columns: int) -> np.ndarray:
     """A matrix whose rows are padded to whole blocks, each on one cache line."""
     columns = (columns + WIDTH - 1) // WIDTH * WIDTH
     memory = np.zeros(rows * columns + WIDTH)
@@ -166,7 +165,7 @@ def ones(size: int) -> np.ndarray:
 
 
 @fused
-def blocks(start: Count, stop: int) -> range:
+def blocks(start: int, stop: int) -> range:
     """The blocks that cover the indices start..stop."""
     width = np.uint64(WIDTH)
     return range(np.uint64(start) // width, (np.uint64(stop) + np.uint64(WIDTH - 1)) // width)

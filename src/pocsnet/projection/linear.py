@@ -5,7 +5,6 @@ import numpy as np
 from pocsnet.jit import fused
 from pocsnet.projection.lanes import (
     WIDTH,
-    Count,
     Lanes,
     blocks,
     if_positive,
@@ -93,7 +92,7 @@ def _four(matrix: np.ndarray, row: int) -> tuple[np.ndarray, ...]:
 
 @fused
 def dot_rows(
-    matrix: np.ndarray, start: Count, stop: int, vector: np.ndarray, out: np.ndarray
+    matrix: np.ndarray, start: int, stop: int, vector: np.ndarray, out: np.ndarray
 ) -> None:
     """`dot` with each of these rows, four at a time."""
     size = len(vector)
@@ -114,7 +113,7 @@ def dot_rows(
 
 @fused
 def subtract_rows(
-    matrix: np.ndarray, start: Count, stop: int, weights: np.ndarray, vector: np.ndarray
+    matrix: np.ndarray, start: int, stop: int, weights: np.ndarray, vector: np.ndarray
 ) -> None:
     """Take from `vector` these rows times their weights, four at a time."""
     size = len(vector)
@@ -160,7 +159,7 @@ def highest(vector: np.ndarray) -> float:
 
 
 @fused
-def eliminate(matrix: np.ndarray, start: Count, stop: int, size: int, least_pivot: float) -> None:
+def eliminate(matrix: np.ndarray, start: int, stop: int, size: int, least_pivot: float) -> None:
     """Eliminate variables start..stop of a positive definite matrix, kept as its upper triangle.
 
     Their rows become those of D L' in L D L', with the pivots inverted. The rest, up to `size`,
@@ -176,7 +175,7 @@ def eliminate(matrix: np.ndarray, start: Count, stop: int, size: int, least_pivo
 
 
 @fused
-def reduce(matrix: np.ndarray, vector: np.ndarray, start: Count, stop: int, size: int) -> None:
+def reduce(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
     """Apply the same elimination to a right-hand side."""
     for pivot in range(np.uint64(start), np.uint64(stop)):
         factor = vector[pivot] * matrix[pivot, pivot]
@@ -185,7 +184,7 @@ def reduce(matrix: np.ndarray, vector: np.ndarray, start: Count, stop: int, size
 
 
 @fused
-def substitute(matrix: np.ndarray, vector: np.ndarray, start: Count, stop: int, size: int) -> None:
+def substitute(matrix: np.ndarray, vector: np.ndarray, start: int, stop: int, size: int) -> None:
     """Solve for variables start..stop of a reduced right-hand side, given the later ones."""
     for pivot in range(stop - 1, start - 1, -1):
         row, known = np.uint64(pivot), 0.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pocsnet.jit import fused, kernel
-from pocsnet.projection.lanes import WIDTH, Count, wide, zeros
+from pocsnet.projection.lanes import WIDTH, wide, zeros
 from pocsnet.projection.linear import add_scaled, dot
 from pocsnet.projection.rows import Polytope
 from pocsnet.projection.status import Status
@@ -22,7 +22,7 @@ LEAST_PIVOT = 1e-15  # relative to the diagonal; a smaller one cannot be told fr
 
 
 @fused
-def _subtract_rows(matrix: np.ndarray, row: int, weights: np.ndarray, start: Count) -> None:
+def _subtract_rows(matrix: np.ndarray, row: int, weights: np.ndarray, start: int) -> None:
     """Take from `row` the earlier rows times `weights`, from column `start` on.
 
     Two blocks at a time, from the end, since a single sum would wait for each of its additions.
@@ -74,7 +74,7 @@ def _divide(rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
         for i in range(np.uint64(size)):
             for row in range(np.uint64(count)):
                 columns[i, row] = own[row, i]
-            _subtract_rows(columns, i, lower[i], np.int64(0))
+            _subtract_rows(columns, i, lower[i], 0)
             inverse = 1 / lower[i, i]
             for row in range(np.uint64(count)):
                 out[row, i] = columns[i, row] = columns[i, row] * inverse

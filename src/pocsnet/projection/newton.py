@@ -336,7 +336,7 @@ def forward(
     (_, height, jobs), ordered = value.shape, batch.precedes.shape[1]
     order, sample = new_sample(batch)
     point, system = new_point(sample, len(order.edges)), new_system(height, jobs, 2 * ordered)
-    vectors, working = zeros(np.int64(3), height + 2 * ordered), new_working_set(jobs, 2 * ordered)
+    vectors, working = zeros(3, height + 2 * ordered), new_working_set(jobs, 2 * ordered)
     solver = Solver(
         sample.logits, order, point, system, working, vectors[0], vectors[1], vectors[2]
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, inlined, kernel
+from pocsnet.jit import fused, inlined, kernel, outlined
 from pocsnet.projection.linear import absolute_dot, add_scaled, assign_scaled, dot, peak, set_all
 from pocsnet.projection.status import Status
 
@@ -88,7 +88,7 @@ def add_to_row(polytope: Polytope, row: int, factor: float, vector: np.ndarray) 
             polytope.entries[entry] += factor * vector[polytope.columns[entry]]
 
 
-@fused
+@outlined
 def absolute_row_dot(polytope: Polytope, row: int, vector: np.ndarray) -> float:
     start, stop = polytope.starts[row], polytope.starts[row + 1]
     if stop - start == len(vector):

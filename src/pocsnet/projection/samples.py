@@ -58,7 +58,7 @@ class Sample(NamedTuple):
 @kernel
 def new_sample(batch: Batch) -> tuple[Structure, Sample]:
     _, height, jobs = batch.scores.shape
-    rows, sums = zeros(np.int64(1), height)[0], ones(height)
+    rows, sums = zeros(1, height)[0], ones(height)
     sample = Sample(zeros(jobs, height), rows, sums, ones(jobs), np.zeros(1, np.int64))
     return allocate_structure(jobs, batch.precedes.shape[1]), sample
 

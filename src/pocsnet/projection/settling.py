@@ -7,9 +7,8 @@ which constraints bind, and this file decides whether they do.
 
 import numpy as np
 
-from pocsnet.jit import fused, numeric
+from pocsnet.jit import fused, outlined
 from pocsnet.projection.basis import Basis, back_substitute, factorise
-from pocsnet.projection.lanes import Count
 from pocsnet.projection.linear import assign, dot, peak, set_all
 from pocsnet.projection.rows import Polytope, add_row, row_dot, row_size
 from pocsnet.projection.working_set import (
@@ -56,7 +55,7 @@ def _measure(polytope: Polytope, solver: Solver, y: np.ndarray, tolerance: float
 
 @fused
 def _project_on_face(
-    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: Count
+    polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: int
 ) -> bool:
     """Write y = x - N'p on the binding constraints, and p. Return whether y reached them.
 
@@ -78,7 +77,7 @@ def _project_on_face(
         stalls, best = stalls + (not worst < best / 2), min(best, worst)
         for j in range(count):
             along[j] = (along[j] - dot(basis.triangle[j, :j], along)) / basis.triangle[j, j]
-        back_substitute(basis, np.int64(0))
+        back_substitute(basis, 0)
         least = LAYER * peak(along)
         for slot in range(count):
             if abs(along[slot]) >= least:
@@ -121,8 +120,8 @@ def _release_pulling(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.nd
     return released
 
 
-@numeric
-def settle(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: Count) -> bool:
+@outlined
+def settle(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray, passes: int) -> bool:
     """Leave a state from which the active-set method can go on, whatever it has bound so far.
     Return whether y is on the binding constraints, which takes up to `MAX_PASSES` passes."""
     while True:

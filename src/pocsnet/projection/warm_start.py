@@ -83,7 +83,7 @@ def _newton_step(
         _load_normal(polytope, rows[i], scales[rows[i]], side, normal)
         for j in range(i, count):
             gram[i, j] = row_dot(polytope, rows[j], normal) * scales[rows[j]] + RIDGE * (i == j)
-    start, slope = np.int64(0), 0.0
+    start, slope = 0, 0.0
     assign(solution, excess[:count])
     eliminate(gram, start, count, count, RIDGE)
     reduce(gram, solution, start, count, count)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocsnet.jit import fused, inlined, kernel, numeric
+from pocsnet.jit import fused, inlined, kernel, outlined
 from pocsnet.projection.basis import Basis, new_basis
 from pocsnet.projection.equalities import Equalities, new_equalities
 from pocsnet.projection.linear import assign, peak
@@ -86,7 +86,7 @@ def distance_to(
     return excess, scales[which]
 
 
-@numeric
+@outlined
 def size_of(polytope: Polytope, scales: np.ndarray, which: int, y: np.ndarray) -> float:
     """The size of a constraint's own terms at y, as a distance."""
     if which >= len(scales):
@@ -106,7 +106,7 @@ def least_datum(polytope: Polytope, scales: np.ndarray, x: np.ndarray) -> float:
     return least if least < np.inf else 1.0
 
 
-@numeric
+@outlined
 def spread_rounding(polytope: Polytope, solver: Solver, x: np.ndarray, y: np.ndarray) -> None:
     """Write for each coordinate the size to which its rounding is relative.
 
