@@ -104,7 +104,7 @@ class _Callee(CPUDispatcher):
         )
 
 
-CALLEE_OPTIONS = {"pipeline_class": _CalleeCompiler, "no_cfunc_wrapper": True}
+CALLEE_OPTIONS: Any = {"pipeline_class": _CalleeCompiler, "no_cfunc_wrapper": True}
 
 
 def callee(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:

@@ -53,7 +53,7 @@ def tape_for(row_sums: np.ndarray, column_sums: np.ndarray, edges: int) -> Tape:
     history, jobs = np.empty((4, RUN + 1, size)), np.empty((3, size))
     return Tape(
         zeros(size, height),
-        zeros(np.int64(RUN + 1), height),
+        zeros(RUN + 1, height),
         history[0],
         history[1],
         history[2],

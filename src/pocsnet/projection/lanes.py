@@ -165,7 +165,7 @@ def ones(size: int) -> np.ndarray:
 
 
 @fused
-def blocks(start: int, stop: int) -> range:
+def blocks(start: int | np.int64, stop: int) -> range:
     """The blocks that cover the indices start..stop."""
     width = np.uint64(WIDTH)
     return range(np.uint64(start) // width, (np.uint64(stop) + np.uint64(WIDTH - 1)) // width)

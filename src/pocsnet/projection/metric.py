@@ -22,7 +22,9 @@ LEAST_PIVOT = 1e-15  # relative to the diagonal; a smaller one cannot be told fr
 
 
 @fused
-def _subtract_rows(matrix: np.ndarray, row: int, weights: np.ndarray, start: int) -> None:
+def _subtract_rows(
+    matrix: np.ndarray, row: int, weights: np.ndarray, start: int | np.int64
+) -> None:
     """Take from `row` the earlier rows times `weights`, from column `start` on.
 
     Two blocks at a time, from the end, since a single sum would wait for each of its additions.
