@@ -192,3 +192,38 @@ def test_data_that_swallows_instructions_holds_them():
 def test_a_loop_that_calls_through_a_stepped_pointer_is_followed_only_so_far():
     text = "f: add x19, x19, #8; ldr x1, [x19]; blr x1; neg x2, x2; neg x3, x3; cbnz x0, f; ret\n"
     assert movable(read(text)) == {"neg x2, x2", "neg x3, x3"}
+
+
+VARIABLE = {"aarch64": "adr x8, v", "riscv64": "lla t0, v"}
+
+
+@pytest.mark.parametrize(
+    ("isa", "use", "is_harmless"),
+    [
+        ("aarch64", "adr x3, k; svc 0; str w4, [x3, 4]", False),
+        ("aarch64", "add x3, x3, 8; svc 0; br x3", False),
+        ("aarch64", "adr x3, k; svc 0; br x3", True),
+        ("aarch64", "ldaxr x9, [x8]; add x9, x9, 8; stlxr w10, x9, [x8]", False),
+        ("aarch64", "ldar x9, [x8]; ldr w0, [x9]", False),
+        ("aarch64", "swp xzr, x9, [x8]; ldr w0, [x9]", False),
+        ("aarch64", "cas x9, x1, [x8]; ldr w0, [x9]", False),
+        ("aarch64", "ldadd x1, x2, [x8]", False),
+        ("aarch64", "stadd x1, [x8]", False),
+        ("aarch64", "adr x9, k; stlr x9, [x8]; ldar x9, [x8]; br x9", True),
+        ("riscv64", "amoadd.d zero, a1, (t0)", False),
+        ("riscv64", "lr.d a0, (t0); addi a0, a0, 4; sc.d a1, a0, (t0)", False),
+        ("riscv64", "amoswap.d a0, a1, (t0); jr a0", True),
+        ("aarch64", "adr x9, k\n#ifdef A\nadd x9, x9, 8\n#endif\nbr x9", False),
+        ("aarch64", "ldr x9, [x8]\n#ifdef A\nadd x9, x9, 8\n#endif\nbr x9", False),
+    ],
+)
+def test_addresses_are_followed_through_traps_atomics_and_conditionals(isa, use, is_harmless):
+    register = "x" if isa == "aarch64" else "a"
+    work = {f"neg {register}{number}, {register}{number}" for number in (5, 6)}
+    kernel = ".type k, %function\nk: nop\n" + "\n".join(work)
+    text = f"{kernel}\nret\n.globl f\nf: {VARIABLE[isa]}\n{use}\nret\n.data\nv: .quad k\n"
+    assert (work <= movable(read(text, isa, "a.S"))) == is_harmless
+
+
+def test_instructions_outside_executable_sections_are_data():
+    assert movable(read(".section .rodata\nneg x1, x1\nneg x2, x2\n")) == set()

@@ -98,7 +98,8 @@ def test_macros_that_only_gnu_as_knows(text, expected, command):
 @pytest.mark.needs("x86_64-linux-gnu-as")
 def test_each_assembler_has_its_own_idea_of_an_argument():
     text = ".macro m a, b=0\n.ifc \\b,0\nnop\n.else\nret\n.endif\n.endm\nm (%rax,%rbx)\n"
-    assert statements(text, "x86_64") == "nop"
+    with pytest.raises(InputError, match="name the assembler that builds it"):
+        statements(text, "x86_64")
     assert statements(text, "x86_64", command=("x86_64-linux-gnu-as",)) == "ret"
 
 

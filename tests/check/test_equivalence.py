@@ -148,3 +148,9 @@ def test_a_missing_edge_makes_the_checker_fail(isa, memory):
     found = differences(program, program.reread(reordered(program, orders)), Constraints(memory))
     assert len(orders) > 50
     assert {n: dropped[n] for n in orders.keys() - {one.block for one in found}} == {}
+
+
+@pytest.mark.parametrize(("section", "counts"), [(".debug_info", False), (".debug_level", True)])
+def test_only_the_sections_of_dwarf_are_debug_data(section, counts):
+    program = read(text := f'ret\n.section {section},"{"aw" * counts}"\n.word 1\n')
+    assert bool(differences(program, program.reread(text[:-2] + "2\n"), Constraints())) == counts

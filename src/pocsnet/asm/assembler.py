@@ -1,12 +1,14 @@
 """Running a real assembler: the clang inside the ziglang wheel, or the user's own."""
 
+import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -61,6 +63,13 @@ class AssemblyError(InputError):
 def bundled_headers() -> Path:
     """The headers that come with a compiler, such as cet.h."""
     return Path(str(files("ziglang")), "lib", "include")
+
+
+def gnu_assembler(isa: Target, assembler: Assembler) -> Assembler | None:
+    """The same settings for an installed GNU as, unless they already name an assembler."""
+    names = [f"{isa.name}-linux-gnu-as", *["as"] * (platform.machine() == isa.name)]
+    found = None if assembler.command else next(filter(shutil.which, names), None)
+    return replace(assembler, command=(found, *isa.syntax.gnu_options)) if found else None
 
 
 def symbol_definitions(define: Sequence[str]) -> list[str]:

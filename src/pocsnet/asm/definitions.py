@@ -54,6 +54,8 @@ class Definitions:
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
     _fitting: dict[str, list[str]] = field(default_factory=dict)  # those that each name fits
     unknown_include: str = ""  # the place of the first
+    has_loose_fence: bool = False  # a macro or an include opens one, and leaves it open
+    _fences: int = 0  # those that are open
     _branches: int = 0
     _seen: set[tuple[Path, Scope]] = field(default_factory=set)
     _reach: dict[str, list[str]] = field(default_factory=dict)
@@ -68,9 +70,9 @@ class Definitions:
         if guard := _include_guard(statements):
             self.define(guard, Definition(scope, "", is_variable=True))
         self.has_bare_parameters |= "altmacro" in source.text.lower()
-        skip_to = 0
+        skip_to, fences = 0, self._fences
         has_definers = source.mask(Kind.DEFINITION, Kind.TEMPLATE, Kind.PREPROCESSOR).any()
-        may_call = self.has_macros or has_definers or ".include" in source.text.lower()
+        may_call = parents or self.has_macros or has_definers or ".include" in source.text.lower()
         for index, statement in (
             enumerate(statements) if may_call else source.select(Kind.DIRECTIVE)
         ):
@@ -80,6 +82,8 @@ class Definitions:
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)
                 self._read_template(source, index, skip_to, scope, parents)
+            elif statement.kind is Kind.FENCE:
+                self._fences = max(macros.fence_depth([statement], self._fences), fences)
             elif _nesting(statement) is not None:
                 if guard and index in (0, len(statements) - 1):
                     continue
@@ -96,6 +100,7 @@ class Definitions:
                     self.define(assigned_name(statement), value)
                 if self.has_macros or word in macros.MODES:
                     self._call(source, index, statement, scope)
+        self.has_loose_fence |= bool(parents) and self._fences > fences
 
     def opaque(self, source: Source, kind: Kind = Kind.INSTRUCTION) -> dict[int, Pin]:
         """The statements of this kind whose expansion cannot be trusted, with the reason."""
@@ -227,6 +232,8 @@ class Definitions:
         if (ANY in name or name == "?") and name not in self.table:
             self._patterns.append(name)
             self._fitting.clear()
+        if self._fences and definition.is_macro:
+            definition = replace(definition, is_plain=False)
         self._pastes |= definition.pastes
         group = self.table.setdefault(name, {})
         if definition.is_macro and definition not in group:
@@ -259,6 +266,7 @@ class Definitions:
         self, source: Source, start: int, stop: int, scope: Scope, parents: Parents
     ) -> None:
         body = source.statements[start:stop]
+        self.has_loose_fence |= bool(macros.fence_depth(body))
         heads = [one.text for one in body if TEMPLATE_DEPTH.get(one.word) == 1]
         bare = macros.PIECE.findall(" ".join(heads)) if self.has_bare_parameters else ()
         for index, inner in enumerate(body):

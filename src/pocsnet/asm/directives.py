@@ -1,4 +1,4 @@
-"""Kinds of directive."""
+"""Kinds of directive, and of section."""
 
 SECTION_WORDS = frozenset(".section .pushsection .popsection .previous .text .data .bss".split())
 DECLARATIONS = frozenset(".globl .global .weak .type .hidden .protected".split())
@@ -13,3 +13,9 @@ STRING_WORDS = frozenset(".ascii .asciz .string .base64 .ident".split())
 INCLUDES = frozenset({".include", "#include", "#include_next"})
 SYMBOL_ASSIGNMENTS = frozenset("= .set .equ .equiv .eqv .weakref".split())
 DEFINING = INCLUDES | SYMBOL_ASSIGNMENTS  # those that can define a label without a colon
+_DWARF = """
+    abbrev addr aranges gnu_pubnames gnu_pubtypes info line line_str loc loclists macinfo macro
+    names pubnames pubtypes ranges rnglists str str_offsets types
+"""
+# Only a debugger reads these. A user's own section may have the same prefix.
+DEBUG_SECTIONS = frozenset(f".debug_{name}{end}" for name in _DWARF.split() for end in ("", ".dwo"))

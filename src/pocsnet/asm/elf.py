@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pocsnet.asm.directives import DEBUG_SECTIONS
 from pocsnet.asm.isa import ELF_MACHINES
 from pocsnet.asm.source import decode, encode
 
@@ -21,7 +22,8 @@ MAGIC = b"\x7fELF\x02\x01"
 SYMBOL_TABLE, STRING_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 3, 4, 8, 18
 OBJECT_SYMBOL, FUNCTION_SYMBOL, FILE_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 4, 6, 10
 WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 0x400
-GENERATED = (b".eh_frame", b".debug_", b".sframe")  # sections that only describe the code
+# The sections that only describe the code.
+GENERATED = {name.encode() for name in (*DEBUG_SECTIONS, ".debug_frame", ".eh_frame", ".sframe")}
 ATTRIBUTES = 0x70000003
 _ESCAPE = 0xFFFF
 _OFFSET_BITS = 40
@@ -146,6 +148,9 @@ class Object:
     def is_undefined(self, address: int) -> bool:
         """Whether it is the very address of a symbol of another file."""
         return section_of(address) >= len(self.sections) and address % (2 * _ZERO) == _ZERO
+
+    def section_flags(self, addresses: np.ndarray) -> np.ndarray:
+        return self.sections["flags"][addresses >> _OFFSET_BITS]
 
     def is_executable(self, address: int) -> bool:
         section = section_of(address)

@@ -98,6 +98,14 @@ def template_end(statements: Sequence[Statement], start: int) -> int:
     return len(statements)
 
 
+def fence_depth(statements: Iterable[Statement], depth: int = 0) -> int:
+    """How many of the user's fences are open after these statements."""
+    for one in statements:
+        if one.kind is Kind.FENCE:
+            depth = max(depth + (one.word == "off") - (one.word == "on"), 0)
+    return depth
+
+
 def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
     """The name and the definition that a #define line gives."""
     if not (match := re.match(r"#\s*define\s+([\w$]+)(\([^)]*\))?(.*)", text)):
@@ -145,8 +153,13 @@ def _hollowed(text: str, parameters: Collection[str]) -> str:
 
 def _is_plain(statement: Statement) -> bool:
     word, text = statement.word, re.sub(r"\s*##\s*", "", statement.text)
-    if not word or word == "=" or re.search(r"^\S+:(?![:\w\[(])|\\[@+]", text):
-        return False  # a label, an assignment, or a count of the calls so far
+    if (
+        not word
+        or word == "="
+        or statement.kind is Kind.FENCE
+        or re.search(r"^\S+:(?![:\w\[(])|\\[@+]", text)
+    ):
+        return False  # a label, an assignment, a fence, or a count of the calls so far
     is_directive = word[0] == "." and not statement.text.startswith(".L")
     return not is_directive or bool(_PLAIN_DIRECTIVES.fullmatch(word))
 

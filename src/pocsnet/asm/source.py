@@ -17,7 +17,7 @@ from sys import intern
 
 import numpy as np
 
-from pocsnet.asm.directives import SECTION_WORDS
+from pocsnet.asm.directives import DEBUG_SECTIONS, SECTION_WORDS
 from pocsnet.asm.isa.target import Comments
 from pocsnet.errors import InputError
 
@@ -114,6 +114,7 @@ Phrasebook = defaultdict[str, Phrases]  # by section
 Placed = tuple[Statement, int, int]  # where it starts, and where what belongs to it stops
 
 FENCES = {"off": "on", "APP": "NO_APP"}  # the word that closes each
+OPENERS = {closer: opener for opener, closer in FENCES.items()}
 # Around assembly outside any function, clang writes these comments instead of APP and NO_APP.
 _FILE_SCOPE = " of file scope inline assembly"
 _FENCE_WORDS = {f"Start{_FILE_SCOPE}": "APP", f"End{_FILE_SCOPE}": "NO_APP"}
@@ -274,7 +275,7 @@ class _Context:
 
     def _settle(self) -> None:
         section = self.section
-        self.in_debug = section.startswith(".debug_") and section != ".debug_frame"
+        self.in_debug = section in DEBUG_SECTIONS
         phrases = Phrases() if self.depth or self.parentheses else self.known[section]
         self.texts, self.lines = phrases.by_text, phrases.by_line
 

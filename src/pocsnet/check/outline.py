@@ -73,7 +73,7 @@ def _data(program: Program) -> list[object]:
     is_kept = np.zeros(len(built.data) + 1, np.bool_)
     headers = built.sections[["flags", "type", "offset", "size"]].tolist()
     for name, (flags, kind, offset, size) in zip(built.section_names, headers, strict=True):
-        is_loaded = flags & elf.LOADED_SECTION and not name.startswith(elf.GENERATED)
+        is_loaded = flags & elf.LOADED_SECTION and name not in elf.GENERATED
         is_kept[offset : offset + size * (kind != elf.NO_BYTES)] = is_loaded
     for start, stop in zip(starts.data, stops.data, strict=True):
         is_kept[start:stop] = False

@@ -151,7 +151,7 @@ class Code:
             for address in self.operands
             for field in self.fields_in(address, address + len(self.instructions[address].code))
         }
-        ignored = [name.startswith(elf.GENERATED) for name in self.object.section_names]
+        ignored = [name in elf.GENERATED for name in self.object.section_names]
         return (f for f in self.fields if not (ignored[elf.section_of(f.address)] or f in owned))
 
     def _read_operands(self, address: int, instructions: tuple[Instruction, ...]) -> None:

@@ -10,6 +10,7 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.regions.pointers import WORD
 
 _KEEP_VALUES = (Barrier.HINT, Barrier.UPPER_HALVES)  # signing a pointer leaves its address
+_MAY_COMPUTE = NOT_DESCRIBED | {Barrier.ATOMIC}
 
 
 class Effect(NamedTuple):
@@ -39,7 +40,7 @@ def effect_of(one: Instruction, isa: Target) -> Effect | None:
         if access.base in moved or (is_updated and len(results) + access.stores > 1):
             results = [register for register in results if register != access.base]
             stepped += [access.base] * (access.base not in moved)
-    is_handed_over = one.barrier and one.barrier not in NOT_DESCRIBED and not one.accesses
+    is_handed_over = one.barrier and one.barrier not in _MAY_COMPUTE and not one.accesses
     if (
         is_handed_over
         or one.trap is Trap.FLOAT

@@ -36,7 +36,7 @@ def affected_steps(steps: Iterable[Step | None], isa: Target) -> set[Step]:
 
 
 def accesses_memory(step: Step) -> bool:
-    """With its last instruction. An atomic access is a barrier, and has no address."""
+    """With its last instruction. Some atomic accesses are known only as barriers."""
     last = step.instructions[-1]
     return bool(last.accesses) or last.barrier is Barrier.ATOMIC
 
@@ -72,4 +72,5 @@ def errata_avoided(
 def _is_always_padded(first: Instruction, second: Instruction) -> bool:
     """A load that feeds the second is harmless, and GCC takes no prefetch for an access."""
     is_prefetch = not first.writes and not any(access.stores for access in first.accesses)
-    return bool(first.accesses) and not is_prefetch and not first.writes & second.reads
+    is_plain = bool(first.accesses) and not (is_prefetch or first.barrier)
+    return is_plain and not first.writes & second.reads

@@ -330,9 +330,9 @@ class Interpreter:
     def _call(self, function: Function, run: Run, state: State) -> Work:
         one, target, stack = run.last, run.target, self.isa.stack_pointer
         assert one
-        if one.flow is Flow.SYSTEM:
+        if one.flow is Flow.SYSTEM:  # the kernel may leave any register as it is
             self.evaluator.execute(run.address, one, state)
-            return state if one.accesses else self._after(function, None, state, NOTHING)
+            return state
         if target is None and len(pointer := self._pointer(run, state)) == 1:
             target = min(pointer).offset if min(pointer).origin is Origin.ADDRESS else None
         before = state[stack]

@@ -3,18 +3,21 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
 
+from pocsnet.asm import elf
+from pocsnet.asm.agreement import disputed
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS, SYMBOL_ASSIGNMENTS
+from pocsnet.asm.fences import fenced
 from pocsnet.asm.isa.instruction import NEVER_FALLS, NO_REGISTER
 from pocsnet.asm.isa.target import Relocation, Target
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import FENCES, Kind, Source
+from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.unwind import Rule, undescribed
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
@@ -31,7 +34,6 @@ _NO_BYTES = re.compile(
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
-_FENCE_REASONS = {"on": Reason.FENCED, "NO_APP": Reason.INLINE}
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 
@@ -57,11 +59,13 @@ def find_pins(
         (_bare_names(source, isa, probed), Reason.BARE_NAME),
         (_at_listed_labels(references), Reason.NAMED),
         (_shared_lines(references, executed), Reason.LINE_NUMBER),
+        (disputed(source, references.definitions, opaque, probed), Reason.DISPUTED),
+        (_not_executable(probed), Reason.NOT_EXECUTABLE),
         *_beside_unknowns(source, probed, labels, rules, references.table_labels),
         *_sequences(isa, probed, executed),
         *_exception_ranges(source, labels),
-        *_fenced(source, FENCES, ()),
-        *_other_modes(references),
+        *fenced(source, references.definitions),
+        (_other_modes(references), Reason.NOT_64_BIT),
     )
     frozen = [*references.frozen, *unseen_uses(references, opaque), *_undecodable(references)]
     found = [*((indices, Pin(reason)) for indices, reason in local), *_frozen(references, frozen)]
@@ -220,6 +224,11 @@ def _beside_unknowns(
         yield [done], pending
 
 
+def _not_executable(probed: Probe) -> list[int]:
+    flags = probed.object.section_flags(probed.addresses[:-1])
+    return np.flatnonzero(probed.has_step & (flags & elf.CODE_SECTION == 0)).tolist()
+
+
 def _global_pointer_writes(isa: Target, probed: Probe) -> list[int]:
     pointer = isa.sequences.global_pointer
     return [
@@ -284,25 +293,19 @@ def _exception_ranges(source: Source, labels: Labels) -> Pins:
                 yield range(first, last), Reason.EXCEPTION_RANGE
 
 
-def _other_modes(references: References) -> Pins:
+def _other_modes(references: References) -> Iterator[int]:
     """Only a directive that every build assembles returns to 64-bit code."""
-    source, definitions = references.source, references.definitions
-    if modes := references.code.isa.syntax.other_modes:
-        if any(text.lower() in modes for text in _indirect(references)):
-            yield range(len(source.statements)), Reason.NOT_64_BIT
-        yield from _fenced(source, modes, {*definitions.conditional(source)})
-
-
-def _fenced(source: Source, closers: Mapping[str, str], doubtful: Container[int]) -> Pins:
-    opened: dict[str, int] = {}
-    statements = source.statements
-    for index, statement in source.select(Kind.DIRECTIVE, Kind.FENCE):
-        if statement.word in closers:
-            opened.setdefault(closers[statement.word], index)
-        elif statement.word in opened and index not in doubtful:
-            yield (
-                range(opened.pop(statement.word), index),
-                _FENCE_REASONS.get(statement.word, Reason.NOT_64_BIT),
-            )
-    for closer, start in opened.items():
-        yield range(start, len(statements)), _FENCE_REASONS.get(closer, Reason.NOT_64_BIT)
+    source, modes = references.source, references.code.isa.syntax.other_modes
+    if not modes:
+        return
+    start = (
+        0 if (is_hidden := any(text.lower() in modes for text in _indirect(references))) else None
+    )
+    doubtful = {*references.definitions.conditional(source)}
+    for index, statement in () if is_hidden else source.select(Kind.DIRECTIVE):
+        if start is None:
+            start = index if statement.word in modes else None
+        elif statement.word in modes.values() and index not in doubtful:
+            yield from range(start, index)
+            start = None
+    yield from () if start is None else range(start, len(source.statements))

@@ -128,12 +128,10 @@ class _Slicer:
         """Step back over the closing jump of a run."""
         flow = run.last.flow if run.last else Flow.NEXT
         callee = self.flow.callees.get(run.start)
-        is_call = flow in (Flow.CALL, Flow.SYSTEM) or (is_exit and flow is not Flow.RETURN)
+        is_call = flow is Flow.CALL or (is_exit and flow is not Flow.RETURN)
         register = _base(place) if not isinstance(place, int) else place
-        if (
-            is_call
-            and (self.flow.clobbers(callee) | (run.last.writes if run.last else 0)) >> register & 1
-        ):
+        written = run.last.writes if run.last and (is_call or flow is Flow.SYSTEM) else 0
+        if (written | self.flow.clobbers(callee) * is_call) >> register & 1:
             inner = (*calls, run.start)[-_MOST_CALLS:]
             for start in callee.exits if callee and run.start not in calls else ():
                 yield from self._at_end(self.flow.runs[start], place, inner, is_exit=True)

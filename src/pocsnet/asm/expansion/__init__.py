@@ -7,7 +7,6 @@ assembler has to make the same object of it as of the input.
 
 import re
 import shlex
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from pocsnet.asm.assembler import (
     Assembler,
     AssemblyError,
     assemble,
+    gnu_assembler,
     preprocessed,
     symbol_definitions,
 )
@@ -56,7 +56,27 @@ def expand(source: Source, isa: Target, assembler: Assembler) -> Expansion:
         text, sources = output, fenced_sources(output, {name: text})
         judge = replace(judge, define=())
     options = shlex.join(f"-D{definition}" for definition in assembler.define)
-    return expand_to_match(original, text, sources, isa, judge, Layout(name, options, False))
+    result = expand_to_match(original, text, sources, isa, judge, Layout(name, options, False))
+    if gnu := gnu_assembler(isa, judge):
+        _require_agreement(result, text, name, isa, gnu)
+    return result
+
+
+def _require_agreement(
+    result: Expansion, text: str, name: str, isa: Target, gnu: Assembler
+) -> None:
+    """If GNU as accepts the input too, the expansion must not depend on who builds it."""
+    try:
+        original = assemble(text, isa, gnu, False)
+    except AssemblyError:
+        return
+    try:
+        _verify(result, original, name, isa, replace(gnu, define=()))
+    except InputError as error:
+        raise InputError(
+            f"{error} for GNU as, which reads the file differently from LLVM; name the assembler "
+            "that builds it with --assembler"
+        ) from None
 
 
 def expand_to_match(
@@ -123,11 +143,9 @@ def _assembled(
         return assembler, assemble(text, isa, assembler, preprocess)
     except AssemblyError as error:
         refusal = error
-    if not assembler.command and refusal.statements:
-        for command in filter(shutil.which, [f"{isa.name}-linux-gnu-as", "as"]):
-            with suppress(AssemblyError):
-                gnu = replace(assembler, command=(command,))
-                return gnu, assemble(text, isa, gnu, preprocess)
+    if refusal.statements and (gnu := gnu_assembler(isa, assembler)):
+        with suppress(AssemblyError):
+            return gnu, assemble(text, isa, gnu, preprocess)
     place = "".join(f":{at + 1}" for at in refusal.statements[:1])
     raise AssemblyError(f"{name}{place}: {refusal}{_culprit(text, refusal)}", refusal.statements)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from pocsnet.asm import elf
+from pocsnet.asm.directives import DEBUG_SECTIONS
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.source import decode
 
@@ -14,7 +15,7 @@ from pocsnet.asm.source import decode
 _TABLES = (elf.SYMBOL_TABLE, elf.STRING_TABLE, elf.RELOCATIONS, elf.EXTENDED_INDICES)
 _GROUP = 17
 # Debug data, and hints to the linker that also hold the numbers of symbols.
-_INCIDENTAL = (".debug_", ".llvm_addrsig", ".llvm.call-graph-profile")
+_INCIDENTAL = DEBUG_SECTIONS | {".debug_frame", ".llvm_addrsig", ".llvm.call-graph-profile"}
 # The parts of a list of build attributes: its header, numbers with their tags, and strings.
 _ATTRIBUTE = re.compile(
     rb"\AA.{4}\w+\0.{5}|[\x04\x06\x08\x0a\x0c\x0e\x10][\0-\x7f]|[^\0]+|\0", re.S
@@ -50,7 +51,7 @@ def _keys(built: elf.Object, is_exact: bool) -> dict[int, _Key]:
     keys, seen = {}, Counter[str]()
     for number, name in enumerate(map(decode, built.section_names)):
         is_table = built.sections["type"][number] in _TABLES
-        if not is_table and (is_exact or not name.startswith(_INCIDENTAL)):
+        if not is_table and (is_exact or name not in _INCIDENTAL):
             keys[number] = name, seen[name]
             seen[name] += 1
     return keys

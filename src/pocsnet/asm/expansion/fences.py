@@ -1,7 +1,7 @@
 """Which fences are open, where files and macros nest, and those that the preprocessor removes."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +11,7 @@ from pocsnet.asm.markers import MARKER, unquoted
 from pocsnet.asm.source import (
     BLOCK_COMMENT,
     FENCES,
+    OPENERS,
     STRING,
     Kind,
     Source,
@@ -20,7 +21,6 @@ from pocsnet.asm.source import (
 )
 from pocsnet.errors import InputError
 
-_OPENERS = {closer: opener for opener, closer in FENCES.items()}
 _MARKER = re.compile(MARKER, re.M)
 _DEFINE = "#define"
 _NO_CODE = re.compile(r"#\s*define\s+\w+(\s+[-(]*\d\w*\)*)?")
@@ -31,15 +31,15 @@ _JOINING = re.compile(
 
 
 class Fences:
-    """A mark closes the fence of its own file or macro, or else one that another has left open."""
+    """A mark closes the last fence of its own file or macro, or else one left open by another."""
 
     def __init__(self) -> None:
         self.open = frozenset[str]()  # the words that have opened them
-        self._levels = [(self.open, set[str]())]  # those from outside, and the level's own
+        self._levels = [(self.open, Counter[str]())]  # those from outside, and the level's own
         self._left_open = Counter[str]()
 
     def enter(self, around: frozenset[str] = frozenset()) -> None:
-        self._levels.append((around.union(*self._levels[-1]), set()))
+        self._levels.append((around.union(*self._levels[-1]), Counter()))
         self._settle()
 
     def leave(self) -> None:
@@ -49,11 +49,11 @@ class Fences:
     def mark(self, word: str) -> None:
         own = self._levels[-1][1]
         if word in FENCES:
-            own.add(word)
-        elif _OPENERS[word] in own:
-            own.remove(_OPENERS[word])
+            own[word] += 1
+        elif OPENERS[word] in own:
+            own -= Counter([OPENERS[word]])
         else:
-            self._left_open -= Counter([_OPENERS[word]])
+            self._left_open -= Counter([OPENERS[word]])
         self._settle()
 
     def _settle(self) -> None:
@@ -128,11 +128,8 @@ def _marks(source: Source) -> list[tuple[int, str]]:
         word, at = statement.word, source.starts[index]
         if word in FENCES:
             line = bisect_left(newlines, starts[bisect_right(starts, at) - 1]) + 1
-            later = []  # on the same line, where the fence wins
-            while marks and marks[-1][0] > line:
-                later.append(marks.pop())
-            marks += [(line, word), *(one for one in later[::-1] if one[1] != FENCES[word])]
-        elif word in _OPENERS:
+            insort(marks, (line, word), key=lambda mark: mark[0])
+        elif word in OPENERS:
             marks.append((bisect_left(newlines, at - 1) + 2, word))
         elif word == _DEFINE and not _NO_CODE.fullmatch(statement.text):
             marks.append((source.line(index), word))

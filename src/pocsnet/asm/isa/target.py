@@ -34,6 +34,7 @@ class Syntax(NamedTuple):
 
     comments: Comments
     features: str  # all extensions: whether the CPU has one is for the user's own assembler to say
+    gnu_options: tuple[str, ...]  # the nearest to that for GNU as
     # (if the text has this, GNU spelling, what LLVM's assembler needs instead)
     respellings: Sequence[tuple[str, str, str]]
     branches: str  # the mnemonics of direct branches and calls

@@ -29,6 +29,7 @@ TARGET = target.Target(
     syntax=target.Syntax(
         comments=target.Comments(hash_anywhere=False, leading_slash=False),
         features="all",
+        gnu_options=("-mcpu=all",),
         respellings=[
             target.NO_EXTENSIONS,
             ("", r":tlsgd(?=:|_lo12:)", ":tlsdesc"),
@@ -69,7 +70,8 @@ TARGET = target.Target(
         }
     ),
     addressing=target.Addressing(
-        copies=r"mov|fmov|[su]mov|f?csel|ins|dup|ext|zip[12]|[su]xt[bhw]|(ld|st|prf)\S*",
+        copies=r"mov|fmov|[su]mov|f?csel|ins|dup|ext|zip[12]|[su]xt[bhw]"
+        r"|(ld|st|prf|swp|cas)(?!add|clr|eor|set|[su]m)\S*",
         ignores_operands=NOTHING,
         sum=decoder.sum_of,
         displacement=decoder.displacement,

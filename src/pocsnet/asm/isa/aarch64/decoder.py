@@ -35,6 +35,12 @@ _address = re.compile(
     r"\[(\w+)(?:, #(\S+)|, ([xw]\w+)(?:, (\w+)(?: #(\d))?)?)?\](?:(!)|, #(\S+)|, (x\d+))?$"
 ).search
 _constant_add = re.compile(r"(?:x\d+|sp), (?:x\d+|sp)(?:, #(\w+)(, lsl #12)?)?").fullmatch
+_OPERATION = "(?:add|clr|eor|set|[su]m(?:ax|in))"
+_atomic_form = re.compile(
+    r"(?:(?P<load>lda?x[rp]|ldl?ar|ldapu?r)|(?P<store>stl[lu]?r)|(?P<exclusive>stl?x[rp])"
+    rf"|(?P<compare>casp?a?l?)|(?P<exchange>(?:swp|ld{_OPERATION})a?l?)"
+    rf"|(?P<update>st{_OPERATION}l?))(?:s?[bh])?"
+).fullmatch
 _sum = re.compile(r"(add|sub) x\d+, x\d+, [xw]\d+(?:, (?:lsl|[su]xt.)(?: #(\d))?)?").fullmatch
 
 
@@ -65,6 +71,8 @@ def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
         effects = _control(flow, names)
         if flow in (Flow.BRANCH, Flow.JUMP) or mnemonic == "bl":
             target = signed(int(operands.split()[-1], 0))
+    elif kind is None and (form := _atomic_form(mnemonic)) and operands[-1] == "]":
+        effects = _atomic(form, operands, _numbers(names[-1:])[0], names[:-1])
     elif kind is None:
         effects = _barrier(mnemonic, operands, names)
     elif kind < kinds.LOAD:
@@ -150,6 +158,23 @@ def _transfer(kind: int, mnemonic: str, operands: str, names: list[str]) -> _Eff
         return _Effects(sources, [*results, base], (access,), (), Barrier.UNPREDICTABLE)
     moves = () if post_name else (Move(base, base, int(post, 0) if post else offset),)
     return _Effects(sources, [*results, base], (access,), moves, tied=tied | 1 << base)
+
+
+def _atomic(form: re.Match[str], operands: str, base: int, data: list[str]) -> _Effects:
+    """Nothing crosses it, but addresses of code are followed through it."""
+    kind, half = form.lastgroup or "", len(data) // 2
+    results, sources = {
+        "load": (data, []),
+        "exclusive": (data[:1], data[1:]),
+        "compare": (data[:half], data),
+        "exchange": (data[half:], data[:half]),
+    }.get(kind, ([], data))
+    moved = data[half:] if kind == "compare" else sources or results
+    size = _BYTES[form[0][-1] if form[0][-1] in "bh" else moved[0][0]] * len(moved)
+    offset = int(operands.rpartition("#")[2][:-1], 0) if "#" in operands else 0
+    loads = kind not in ("store", "exclusive")
+    access = Access(loads, kind != "load", base, NO_REGISTER, offset, size)
+    return _Effects([*_numbers(sources), base], _numbers(results), (access,), (), Barrier.ATOMIC)
 
 
 def _size(mnemonic: str, operands: str, data: list[str]) -> int:

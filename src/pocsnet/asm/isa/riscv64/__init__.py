@@ -27,6 +27,7 @@ TARGET = target.Target(
         comments=target.Comments(hash_anywhere=True, leading_slash=False),
         features="m a f d c v zicsr zifencei zba zbb zbc zbs zbkb zbkx zkn zks zfh zfa zicond "
         "zicbom zicbop zicboz zihintpause zihintntl zawrs zvbb zvbc zvkng zvksg zvfh",
+        gnu_options=("-march=rv64gcv_zba_zbb_zbc_zbs_zkn_zks_zfh",),
         respellings=[
             # LLVM knows one version of each extension. In older ones, two more were part of "i".
             ("", r'(\.attribute[ \t]++(?:arch|5), *"rv64i)2p0', r"\g<1>2p1_zicsr_zifencei"),
@@ -67,7 +68,7 @@ TARGET = target.Target(
         }
     ),
     addressing=target.Addressing(
-        copies=r"f?[ls][bhwd]u?|(fmv|czero|[sz]ext|prefetch)\.\S*|addiw .*, 0",
+        copies=r"f?[ls][bhwd]u?|(fmv|czero|[sz]ext|prefetch|lr|sc|amoswap|amocas)\.\S*|addiw .*, 0",
         ignores_operands=r"slti?u? ",
         sum=decoder.sum_of,
         displacement=decoder.displacement,

@@ -106,6 +106,10 @@ def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
     else:
         barrier = _why_barrier(mnemonic)
         written = bool(words) and words[0] in _NUMBER_OF and operands[0] != "("
+        if barrier is Barrier.ATOMIC:
+            name, width = mnemonic.split(".")[:2]
+            base, size = registers[-1] or NO_REGISTER, _LOAD_SIZE[f"l{width}"]
+            accesses = (Access(name != "sc", name != "lr", base, NO_REGISTER, 0, size),)
 
     results = tuple(filter(None, registers[:written]))
     sources = tuple(filter(None, registers[written:]))

@@ -40,6 +40,7 @@ TARGET = target.Target(
     syntax=target.Syntax(
         comments=target.Comments(hash_anywhere=True, leading_slash=True),
         features="",
+        gnu_options=(),
         respellings=[
             target.NO_EXTENSIONS,
             ("", r"\.largecomm(?=\s)", ".comm"),

@@ -1,0 +1,29 @@
+"""Statements that the user's assembler may read differently from the bundled one."""
+
+import pytest
+from shuffling import movable, read
+
+ADVANCE = ".macro go a b c\n.ifb \\c\nincq \\a(%rdx)\n.else\nincq \\a(%rdx,%\\c)\n.endif\n.endm"
+INTEL = ".intel_syntax noprefix"
+FREE = {"x86_64": ("not r10", "not r11"), "aarch64": ("neg x10, x10", "neg x11, x11")}
+
+
+@pytest.mark.needs("x86_64-linux-gnu-as", "aarch64-linux-gnu-as")
+@pytest.mark.parametrize(
+    ("isa", "setting", "statement", "is_agreed"),
+    [
+        ("x86_64", INTEL, "mov rax, [rdi + rsi*8]", True),
+        ("x86_64", INTEL, "mov rax, [rdi + rsi*(8)]", False),
+        ("x86_64", INTEL, "mov r9, (rsi)", False),
+        ("x86_64", f"{INTEL}\n.equ SCALE, RSI", "imul rax, SCALE", False),
+        ("x86_64", ADVANCE, "go 16, -8, rsi", True),
+        ("x86_64", ADVANCE, "go 16 -8 rsi", False),
+        ("aarch64", "xr .req x3\nXr .req x4", "neg Xr, x1", False),
+        ("aarch64", "xr .req x3", "ldr xr, =5", True),
+    ],
+)
+def test_a_statement_moves_only_if_both_assemblers_agree(isa, setting, statement, is_agreed):
+    free = [one.replace(" r1", " %r1") if setting == ADVANCE else one for one in FREE[isa]]
+    text = "\n".join([setting, "f:", statement, *free, "ret\n"])
+    assert movable(read(text, isa)) == {*free, *[statement] * is_agreed}
+    assert statement in movable(read(text, isa, command=(f"{isa}-linux-gnu-as",)))
