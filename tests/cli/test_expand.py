@@ -163,3 +163,9 @@ def test_explain_says_that_macros_hold_code_back():
 def test_c_source_is_not_mistaken_for_assembly_that_needs_the_preprocessor(folder):
     (folder / "k.c").write_text("#include <stdint.h>\nint f(void) { return 1; }\n")
     assert "compile the file with -S" in pocsnet("schedule", "k.c", *CPU, status=2).stderr
+
+
+@pytest.mark.parametrize("line", ['#include "absent.h"', '.include "absent.h"'])
+def test_a_missing_include_points_to_the_option(line, folder):
+    (folder / "m.S").write_text(f"{line}\nret\n")
+    assert "name its folder with -I" in pocsnet("schedule", "m.S", *CPU, status=2).stderr

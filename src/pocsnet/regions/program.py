@@ -120,6 +120,8 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
         hint = "if your own assembler accepts this spelling, name it with --assembler"
         if not _is_preprocessed(name, assembler) and _PREPROCESSOR_LINE.search(text):
             hint = "the file has preprocessor lines, which only --cpp or the suffix .S runs"
+        if re.search("file not found|find include file", str(refusal)):
+            hint = "name its folder with -I"
         if Path(name).suffix in (".c", ".cc", ".cpp", ".cxx"):
             hint = "pocsnet reads assembly; compile the file with -S, or build it with `pocsnet cc`"
         raise AssemblyError(f"{refusal} ({hint})", refusal.statements)
