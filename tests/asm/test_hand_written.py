@@ -7,7 +7,9 @@ from dataclasses import astuple
 import pytest
 from shuffling import ISAS, movable, read, reordered, shuffled
 
-from pocsnet.asm import definitions, source
+from pocsnet.asm import source
+from pocsnet.asm.assembler import Assembler
+from pocsnet.asm.collecting import read_definitions
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.isa.target import Comments
 from pocsnet.asm.reasons import Pin, Reason
@@ -370,7 +372,7 @@ def test_statements_tile_any_text(isa, preprocessed):
             done = stop
         rest = source.lex(text[done:], "a.s", comments, preprocessed)
         assert rest.mask(source.Kind.FENCE).all(), text
-        definitions.read_definitions(lexed, get_isa(isa), definitions.Assembler()).opaque(lexed)
+        read_definitions(lexed, get_isa(isa), Assembler()).opaque(lexed)
 
 
 def test_a_known_line_is_read_anew_where_it_means_something_else():

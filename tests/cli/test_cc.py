@@ -220,6 +220,7 @@ def test_assembly_that_the_compiler_cannot_read_back_is_left_alone(project):
         ("x86_64", "-g", 'void f(void) { asm(".nops 5"); }'),
         ("x86_64", "-fno-verbose-asm", 'asm("{rex} ret");'),
         ("x86_64", "-masm=intel", "long r8; long f(void) { return r8; }"),
+        ("x86_64", "-O2", '__attribute__((section(".data.ram"))) void f(void) {}'),
         ("riscv64", "-O2", 'asm(".option norvc"); long f(long a) { return a + 1; }'),
     ],
 )

@@ -170,6 +170,8 @@ def _run(command: list[str], seconds: int, environment: Mapping[str, str] | None
         message = first[2] if first else messages.strip()[:500] or f"{command[0]} failed"
         if first and _PROBE not in first[1] and not first[1].startswith("<"):
             message += f" (in {first[1]})"
+        elif first and not lines:
+            message += " (the assembler names no line; another, given with --assembler, may)"
         raise AssemblyError(message, [max(int(line) - 1, 0) for line in lines])
 
 

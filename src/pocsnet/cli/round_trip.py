@@ -1,7 +1,8 @@
 """Whether clang's assembly means what clang would have compiled directly.
 
 Clang prints inline assembly as it has parsed it, and drops what it has no way to print. Nor does
-it keep a symbol from being read back as a register or an operator.
+it keep a symbol from being read back as a register or an operator, or a section from getting
+the flags that its name suggests.
 """
 
 import re
@@ -9,10 +10,15 @@ import re
 # Inline assembly, Intel syntax, and an instruction that names a symbol in quotes.
 _SIGNS = (b"APP\n", b"file scope inline assembly", b".intel_syntax")
 _QUOTED_OPERAND = re.compile(rb'\n\t[a-z][^\n"]*+"')
+_UNUSUAL_SECTION = re.compile(
+    rb'\n\t\.section\t"?\.(?:text[^,\n]*+,"(?!ax[GR]*")|rodata[^,\n]*+,"(?!a[GMRS]*")'
+    rb'|(?:data|bss|\w+_array)[^,\n]*+,"(?!aw[GR]*")|t(?:data|bss)[^,\n]*+,"(?!a[GRTw]*"))'
+)
 
 
 def is_doubtful(assembly: bytes) -> bool:
-    return any(sign in assembly for sign in _SIGNS) or bool(_QUOTED_OPERAND.search(assembly))
+    patterns = (_QUOTED_OPERAND, _UNUSUAL_SECTION)
+    return any(sign in assembly for sign in _SIGNS) or any(one.search(assembly) for one in patterns)
 
 
 def change(assembled: bytes, direct: bytes) -> str | None:

@@ -9,9 +9,8 @@ from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from heapq import heappop, heappush
-from typing import NamedTuple
 
-from pocsnet.asm.isa.instruction import Barrier, Flow, Instruction
+from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.step import registers_in
 from pocsnet.regions.code import Code
 from pocsnet.regions.evaluation import Evaluator
@@ -27,6 +26,7 @@ from pocsnet.regions.pointers import (
     union,
     value_of,
 )
+from pocsnet.regions.runs import Landmarks, Run, dead_ends, is_ignored, run_from
 
 UNREACHED = 0  # stands for the function of code that no known path leads to
 MOST_VISITS = 64  # of an instruction, on average
@@ -35,28 +35,6 @@ _AFTER_CALL = value_of(Origin.RETURN)
 
 class TooIntricateError(Exception):
     """Following the code from the address in `args` took too long."""
-
-
-class Landmarks(NamedTuple):
-    """Addresses that the symbols of the object single out."""
-
-    functions: Collection[int]
-    ends: Collection[int]  # of functions, where their sizes are given
-    labels: Collection[int]
-    table_labels: set[int]  # the labels that data names
-    resolvers: Collection[int]  # a call to one goes to the function that it returns
-
-
-class Run(NamedTuple):
-    """Instructions up to a jump or a label."""
-
-    start: int
-    body: list[tuple[int, Instruction]]  # with their addresses, but without a closing jump
-    writes: int
-    address: int  # of the last instruction
-    last: Instruction | None  # None if it runs out of the section
-    target: int | None  # of a direct jump
-    following: int
 
 
 @dataclass(eq=False)
@@ -73,7 +51,6 @@ class Function:
     calls: dict[int, tuple[Run, Value]] = field(default_factory=dict)  # with the stack pointer
 
 
-Edge = tuple[int, State]
 Work = Generator[Function, None, State | None]  # it yields the callees that have to be done first
 
 
@@ -94,8 +71,8 @@ class Interpreter:
         self.improper_exits: dict[int, tuple[Run, Value]] = {}  # with the stack pointer
         self._budget = MOST_VISITS * (len(code.instructions) + 1000)
         self._known: Collection[int] = ()  # runs not to enter
-        self._is_ignored = cache(partial(_is_ignored, code, landmarks.functions))
-        self._never_return = self._find_dead_ends()
+        self._is_ignored = cache(partial(is_ignored, code, landmarks.functions))
+        self._never_return = dead_ends(code, landmarks)
 
     def analyse(self, entry: int, starts: Iterable[int] = ()) -> None:
         """Follow a function, and its callees. For UNREACHED, follow the code at `starts`."""
@@ -123,23 +100,6 @@ class Interpreter:
         if self.isa.abi.link is not None:
             return self.isa.abi.link
         return min(stack)[1:]
-
-    def _find_dead_ends(self) -> set[int]:
-        """The callees that do not return, as a call shows that nothing follows."""
-        code, found = self.code, set()
-        for address, operands in code.operands.items():
-            if (one := code.instructions[address]).flow is Flow.CALL:
-                following = code.instructions.get(end := address + len(one.code))
-                is_trap = (
-                    following
-                    and following.flow is Flow.SYSTEM
-                    and end + len(following.code) in self.landmarks.ends
-                )
-                if (end in self.landmarks.ends or is_trap) and not code.object.is_executable(
-                    operands[0].address
-                ):
-                    found.add(operands[0].address)
-        return found
 
     def _start(self, entry: int) -> State:
         state = State({}, 0)
@@ -198,7 +158,9 @@ class Interpreter:
         function.is_active = False
 
     def _visit(self, function: Function, start: int) -> tuple[Run, State]:
-        run = self.runs.get(start) or self.runs.setdefault(start, self._run(start))
+        run = self.runs.get(start) or self.runs.setdefault(
+            start, run_from(self.code, self.landmarks, start)
+        )
         self._budget -= len(run.body) + len(function.states[start].values)
         if self._budget < 0:
             raise TooIntricateError(start)
@@ -213,35 +175,6 @@ class Interpreter:
         function.writes |= run.writes
         function.has_frame |= bool(run.writes >> self.isa.stack_pointer & 1)
         return run, state
-
-    def _run(self, start: int) -> Run:
-        code, labels = self.code, self.landmarks.labels
-        known, body, writes = code.instructions.get, [], 0
-        address, end, target = start, start, None
-        while one := known(end) or code.instruction(end):
-            address, end = end, end + len(one.code)
-            if one.flow:
-                for operand in code.operands.get(address, ()):
-                    target = operand.address if operand.is_branch else target
-                while one.flow in (Flow.CALL, Flow.SYSTEM) and (padding := self._padding(end)):
-                    end += padding
-                break
-            body.append((address, one))
-            writes |= one.writes
-            if end in labels:
-                break
-        return Run(start, body, writes, address, one, target, end)
-
-    def _padding(self, address: int) -> int:
-        landmarks = self.landmarks
-        if (
-            address in self.code.statements
-            or address in landmarks.functions
-            or address in landmarks.ends
-        ):
-            return 0
-        one = self.code.instruction(address)
-        return len(one.code) if one and one.barrier is Barrier.HINT else 0
 
     def _is_unreachable(self, function: Function, run: Run, target: int, state: State) -> bool:
         """Clang sends the cases that cannot occur to a label at the very end of their function."""
@@ -411,16 +344,3 @@ class Interpreter:
                     made = made - {own} | _AFTER_CALL
                 state[register] |= made
         return state
-
-
-def _is_ignored(code: Code, functions: Collection[int], entry: int, register: int) -> bool:
-    """Whether a function overwrites a register before it does more with it than save it."""
-    is_preserved = code.isa.abi.preserved >> register & 1
-    for one in code.straight_from(entry, functions) if is_preserved else ():
-        if one.reads >> register & 1 and not any(
-            access.stores and access.base == code.isa.stack_pointer for access in one.accesses
-        ):
-            return False
-        if one.writes >> register & 1:
-            return True
-    return False

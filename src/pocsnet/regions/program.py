@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pocsnet.asm.assembler import Assembler, AssemblyError
-from pocsnet.asm.definitions import Definitions, read_definitions
+from pocsnet.asm.collecting import read_definitions
+from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa import installed_isas
 from pocsnet.asm.isa.foreign import foreign_dialect
 from pocsnet.asm.isa.target import Target

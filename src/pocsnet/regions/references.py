@@ -22,8 +22,9 @@ from pocsnet.asm.probe import Probe
 from pocsnet.asm.reasons import Reason
 from pocsnet.asm.source import Kind, Source
 from pocsnet.regions.code import Code, Field, Operand
-from pocsnet.regions.interpreter import UNREACHED, Interpreter, Landmarks, TooIntricateError
+from pocsnet.regions.interpreter import UNREACHED, Interpreter, TooIntricateError
 from pocsnet.regions.pointers import STATIC, Atom, Origin, Value
+from pocsnet.regions.runs import Landmarks
 from pocsnet.regions.slicing import first_computed_jump
 
 EVERYWHERE = range(2**62)

@@ -11,8 +11,9 @@ from functools import cached_property
 from pocsnet.asm.isa.instruction import NO_REGISTER, Access, Flow, Instruction
 from pocsnet.regions.effects import Effect, effect_of
 from pocsnet.regions.evaluation import LOW_PARTS
-from pocsnet.regions.interpreter import Function, Interpreter, Run
+from pocsnet.regions.interpreter import Function, Interpreter
 from pocsnet.regions.pointers import WORD, Origin, Place, Slot, words
+from pocsnet.regions.runs import Run
 
 _VARIABLE = -1  # as the base of a slot. A small base is a register that points to the slot.
 _MOST_CALLS = 4  # entered, whose sites are remembered; a deeper callee leads back to all callers

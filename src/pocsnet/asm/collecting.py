@@ -1,0 +1,259 @@
+"""Collecting the definitions of a file and its includes, from every branch of every conditional.
+
+A definition that does not spell out its name counts as one of every name within its reach.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pocsnet.asm import macros
+from pocsnet.asm.assembler import MAX_NESTING, Assembler, bundled_headers
+from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import INCLUDES
+from pocsnet.asm.isa.target import Target
+from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
+from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
+from pocsnet.errors import InputError
+
+MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand to
+
+_GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
+_REPEAT = "$repeat"  # a .rept or .irp is a macro of this name, called on the spot
+
+Parents = tuple[Path, ...]  # the files that are being included
+
+
+def read_definitions(
+    source: Source, isa: Target, assembler: Assembler, has_bare_parameters: bool = False
+) -> Definitions:
+    collector = _Collector(Definitions(isa, assembler), has_bare_parameters)
+    for option in assembler.define:
+        name, _, value = option.partition("=")
+        collector.define_for_preprocessor(name, value)
+    collector.read(source)
+    if collector.has_bare_parameters and not has_bare_parameters:  # for earlier macros too
+        return read_definitions(source, isa, assembler, True)
+    return collector.found
+
+
+class _Collector:
+    def __init__(self, found: Definitions, has_bare_parameters: bool) -> None:
+        self.found = found
+        self.has_bare_parameters = has_bare_parameters  # .altmacro applies where a macro is called
+        self._c_macros: set[str] = set()  # in lower case
+        self._called: set[tuple[str, Scope]] = set()  # since the last new macro
+        self._fences = 0  # those that are open
+        self._seen: set[tuple[Path, Scope]] = set()
+        self._sizes: dict[str, int] = {}
+
+    def read(self, source: Source, scope: Scope = (), parents: Parents = ()) -> None:
+        statements, outer = source.statements, len(scope)
+        if guard := _include_guard(statements):
+            self._define(guard, Definition(scope, "", is_variable=True))
+        self.has_bare_parameters |= "altmacro" in source.text.lower()
+        skip_to, fences = 0, self._fences
+        has_definers = source.mask(Kind.DEFINITION, Kind.TEMPLATE, Kind.PREPROCESSOR).any()
+        may_call = (
+            parents or self.found.has_macros or has_definers or ".include" in source.text.lower()
+        )
+        for index, statement in (
+            enumerate(statements) if may_call else source.select(Kind.DIRECTIVE)
+        ):
+            word = statement.word
+            if index < skip_to:
+                continue
+            if TEMPLATE_DEPTH.get(word) == 1:
+                skip_to = template_end(statements, index)
+                self._read_template(source, index, skip_to, scope, parents)
+            elif statement.kind is Kind.FENCE:
+                self._fences = max(macros.fence_depth([statement], self._fences), fences)
+            elif _nesting(statement) is not None:
+                if guard and index in (0, len(statements) - 1):
+                    continue
+                self.found.branches += 1
+                scope = scope if word[1:3] == "if" else scope[: max(len(scope) - 1, outer)]
+                scope += () if word[1:] == "endif" else (self.found.branches,)
+                if not parents:
+                    self.found.scopes[index] = scope
+            elif word in INCLUDES or word == "#define":
+                self._read_line(source, index, scope, parents)
+            elif statement.kind is not Kind.LABEL or self._c_macros:
+                if word in macros.ASSIGNMENTS:
+                    value = Definition(scope, _symbols_in(statement.text))
+                    self._define(assigned_name(statement), value)
+                if self.found.has_macros or word in macros.MODES:
+                    self._call(source, index, statement, scope)
+        self.found.has_loose_fence |= bool(parents) and self._fences > fences
+
+    def define_for_preprocessor(self, name: str, value: str) -> None:
+        """As -D does."""
+        self._c_macros.add(name.partition("(")[0].lower())
+        if defined := macros.c_macro(f"#define {name} {value}", ()):
+            self._define(defined[0], replace(defined[1], is_variable=True))
+
+    def _define(self, name: str, definition: Definition) -> None:
+        if self._fences and definition.is_macro:
+            definition = replace(definition, is_plain=False)
+        if definition.is_macro and definition not in self.found.table.get(name, ()):
+            self._forget_expansions()
+        self.found.define(name, definition)
+
+    def _forget_expansions(self) -> None:
+        self._sizes.clear()
+        self._called.clear()
+
+    def _read_line(self, source: Source, index: int, scope: Scope, parents: Parents) -> None:
+        """An include, or a definition for the preprocessor."""
+        statement = source.statements[index]
+        if statement.word != "#define":
+            if source.preprocessed or statement.word == ".include":
+                self._include(source, index, scope, parents)
+        elif defined := macros.c_macro(statement.text, scope):
+            self._c_macros.add(defined[0].lower())
+            self._define(*defined)
+
+    def _read_template(
+        self, source: Source, start: int, stop: int, scope: Scope, parents: Parents
+    ) -> None:
+        body = source.statements[start:stop]
+        self.found.has_loose_fence |= bool(macros.fence_depth(body))
+        heads = [one.text for one in body if TEMPLATE_DEPTH.get(one.word) == 1]
+        bare = macros.PIECE.findall(" ".join(heads)) if self.has_bare_parameters else ()
+        for index, inner in enumerate(body):
+            if inner.word in INCLUDES or inner.word == "#define":
+                self.found.branches += 1  # as if in a conditional of its own
+                self._read_line(source, start + index, (*scope, self.found.branches), parents)
+            elif inner.word == ".macro" and "\\" not in (name := assigned_name(inner)):
+                self.found.spellings.setdefault(name, set()).update(
+                    macros.WORD.findall(inner.text)[1:2]
+                )
+                lines = body[index + 1 : template_end(body, index)]
+                found = macros.macro(lines, scope, bare, inner.text.partition("=")[2])
+                self._define(name, found)
+                if self._is_preprocessed(name):
+                    for other in self._within_reach(" ".join(inner.text.split()[1:2]), True):
+                        self._define(other, found)
+        if body[0].word != ".macro":
+            self._define(_REPEAT, repeat := macros.macro(body, scope, bare))
+            text = " ".join([_REPEAT, *heads])
+            self._call(source, start, Statement(Kind.TEMPLATE, text, _REPEAT, ""), scope)
+            self.found.configured += [range(start, stop)] * (repeat.is_variable and not parents)
+            self.found.undefine(_REPEAT)
+            self._forget_expansions()
+
+    def _call(self, source: Source, index: int, statement: Statement, scope: Scope) -> None:
+        """Whatever a macro defines is defined where it is called."""
+        text, word = statement.text, statement.word
+        if (text, scope) in self._called:
+            return
+        self._called.add((text, scope))
+        if not (used := self.found.macros_of(text)) and word not in macros.MODES:
+            return
+        if self._size(text, 0) > MAX_EXPANSION:
+            raise InputError(
+                f"{source.place(index)}: this expands to more than the limit of "
+                f"{MAX_EXPANSION:,} statements"
+            )
+        if not (defined := macros.defined_by(statement).union(*(one.defines for one in used))):
+            return
+        # All that the call reaches decides whether, and as what, it defines a name.
+        body = " ".join(sorted(self.found.defined_in(self.found.expanded(text)) - {_REPEAT}))
+        value = Definition(scope, body, is_variable=any(one.is_variable for one in used))
+        repeats = [*self.found.macros.get(_REPEAT, ())]  # no name leads to their bodies later
+        for name, is_macro in sorted(defined):
+            is_hidden = name == ANY or self._is_preprocessed(name)
+            names = self._within_reach(text, is_macro) if is_hidden else [name]
+            for each in names:
+                # The body of a macro with a literal name has been read already.
+                if is_macro and (is_hidden or ANY in name):
+                    for one in (value, *repeats):
+                        self._define(each, replace(one, is_macro=True, is_plain=False))
+                else:
+                    self._define(each, value)
+
+    def _is_preprocessed(self, name: str) -> bool:
+        """Whether the preprocessor may make another name of this one."""
+        return not self._c_macros.isdisjoint(macros.PIECE.findall(name.lower()))
+
+    def _within_reach(self, text: str, is_macro: bool) -> list[str]:
+        """Every name that the expansion of `text` could give to a macro, or else to a value."""
+        used = self.found.macros_of(text)
+        if is_macro:
+            names = names_in(self.found.expanded(text))
+        else:
+            names = macros.operand_names(text).union(*(one.operands for one in used))
+        # No assembler lets a definition hide a register or a number.
+        free = (
+            name
+            for name in names
+            if name.lower() in self._c_macros
+            or (self.found.isa.register(name) is None and not name[0].isdigit())
+        )
+        return sorted({*free}.union(*(one.pastes for one in used)) - {_REPEAT})
+
+    def _size(self, text: str, depth: int) -> int:
+        """An estimate from below of the statements in the expansion of `text`."""
+        size = 0
+        for name in macros.PIECE.findall(text) if depth < MAX_NESTING else ():
+            if name in self.found.macros and name not in self._sizes:
+                self._sizes[name] = 0  # recursion is for the assembler's own limit to stop
+                self._sizes[name] = min(
+                    sum(repeats * self._size(call, depth + 1) for repeats, call in one.calls)
+                    for one in self.found.macros[name]
+                )
+            size += self._sizes.get(name, 0)
+        return max(size, 1)
+
+    def _include(self, source: Source, index: int, scope: Scope, parents: Parents) -> None:
+        """Read every file of that name, since assemblers differ in where they look first."""
+        statement = source.statements[index]
+        is_c = statement.word != ".include"
+        name = re.search(r'"(.*)"|<(.*)>', statement.text)
+        folders = [parent.parent for parent in parents[-1:]]
+        folders += [Path(), *self.found.assembler.include, *[bundled_headers()] * is_c]
+        paths = [(one / (name[1] or name[2] or "")).resolve() for one in folders] if name else []
+        paths = [path for path in paths if path.is_file()]
+        # The preprocessor looks nowhere else, so a header that is missing is also not included.
+        if len(parents) > MAX_NESTING or not (paths or (name and is_c)):
+            self.found.unknown_include = self.found.unknown_include or source.place(index)
+            return
+        listed = set[str]()
+        for path in paths:
+            if path not in parents and (path, scope) not in self._seen:
+                self._seen.add((path, scope))
+                inner = lex(read_text(path), str(path), self.found.isa.syntax.comments, is_c)
+                if inner.text not in listed:  # a copy adds nothing
+                    listed.add(inner.text)
+                    self.found.included += inner.statements
+                self.read(inner, scope, (*parents, path))
+
+
+def _symbols_in(text: str) -> str:
+    """All that matters of an assignment. Most assignments to one name are alike in this."""
+    return " ".join(sorted({name for name in macros.WORD.findall(text) if not name[0].isdigit()}))
+
+
+def _nesting(statement: Statement) -> int | None:
+    """How a conditional directive changes the depth; None for any other statement."""
+    word = statement.word[1:] if statement.word[:1] in (".", "#") else ""
+    if word.startswith(("if", "else", "elif", "endif")):
+        return word.startswith("if") - (word == "endif")
+    return None
+
+
+def _include_guard(statements: Sequence[Statement]) -> str | None:
+    """The name that only keeps a file from being read twice: `#ifndef N / #define N / ...`."""
+    guard = _GUARD.fullmatch(statements[0].text) if len(statements) > 3 else None
+    if not guard or guard[1] not in (words := macros.WORD.findall(statements[1].text))[:2]:
+        return None
+    if words[words.index(guard[1]) + 1 :] not in ([], ["1"]):
+        return None  # it gives a default value
+    depth = 0
+    for statement in statements[:-1]:
+        change = _nesting(statement)
+        depth += change or 0
+        if depth == 0 or (depth == 1 and change == 0):
+            return None
+    return guard[1] if _nesting(statements[-1]) == -1 else None
