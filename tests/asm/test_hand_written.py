@@ -415,3 +415,29 @@ def test_a_file_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(source, "MAX_BYTES", 2**20)
     with pytest.raises(InputError, match="larger than the limit of 1 MiB"):
         read("nop\n" * 2**19)
+
+
+@pytest.mark.parametrize(
+    ("isa", "statement", "other"),
+    [
+        ("x86_64", "lea ARG+8, %rax", "not %rsi"),
+        ("x86_64", "mov ARG(%rdi), %rax", "not %rsi"),
+        ("aarch64", "ldr x0, ARG", "neg x1, x1"),
+        ("riscv64", "ld a3, ARG", "neg a0, a0"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.s", "a.S"])
+def test_a_name_that_a_later_definition_may_fill_stays_put(isa, statement, other, name):
+    assert bool(movable(read(f"f: {other}\n{statement}\nret\n", isa, name))) == (name == "a.s")
+
+
+@pytest.mark.needs("x86_64-linux-gnu-as")
+def test_the_location_counter_of_intel_syntax_stays_put():
+    text = ".intel_syntax noprefix\nf: not rax\nmov ecx, OFFSET $ - f\nnot rdx\nret\n"
+    assert movable(read(text, "x86_64", command=("x86_64-linux-gnu-as",))) == set()
+
+
+def test_a_section_that_a_definition_names_may_be_writable():
+    choice = "#ifdef A\n#define HOME .data.t\n#else\n#define HOME .rodata.t\n#endif\n"
+    text = f"{choice}f: mov %rdi, (%rsi)\nmov c(%rip), %rax\nret\n.section HOME\nc: .quad 1\n"
+    assert movable(read(text, "x86_64", "a.S")) == set()

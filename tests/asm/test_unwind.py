@@ -79,3 +79,15 @@ def test_a_store_through_the_frame_pointer_is_not_taken_for_its_save():
     text = f"f:; .cfi_startproc; {start}; {rules}; mvn x1, x1; stur x0, [x29, #8]; brk 0"
     program = read(lines(f"{text}; .cfi_endproc"), "aarch64")
     assert (len(program.blocks), len(program.rules)) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("rule", "moves"),
+    [
+        (".cfi_escape 0x2e, 0x10", True),
+        (".cfi_escape 0x10, 0x6, 0x2, 0x73, 0", False),
+        (".cfi_register %rbp, %rbx", False),
+    ],
+)
+def test_nothing_crosses_the_loss_of_a_register_that_finds_another(rule, moves):
+    assert ("not %rax" in movable(function(f"{rule}; nop; not %rax; mov %rdi, %rbx"))) == moves

@@ -169,3 +169,13 @@ def test_c_source_is_not_mistaken_for_assembly_that_needs_the_preprocessor(folde
 def test_a_missing_include_points_to_the_option(line, folder):
     (folder / "m.S").write_text(f"{line}\nret\n")
     assert "name its folder with -I" in pocsnet("schedule", "m.S", *CPU, status=2).stderr
+
+
+@pytest.mark.parametrize(("line", "is_same"), [("#ifndef A", True), ("#ifdef A", False)])
+def test_a_suffix_may_not_change_the_program(line, is_same, folder):
+    (folder / "m.S").write_text(text := f"{line}\nneg x0, x0\n#endif\nret\n")
+    pocsnet("schedule", "m.S", *CPU, "-o", "m.s", status=0 if is_same else 2)
+    assert (folder / "m.s").exists() == is_same
+    (folder / "m.s").write_text(text)
+    pocsnet("check", "m.S", "m.s", *CPU, status=0 if is_same else 1)
+    pocsnet("check", "m.S", "m.s", *CPU, "--cpp")

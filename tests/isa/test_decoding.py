@@ -141,3 +141,8 @@ def test_only_the_decoder_in_use_is_imported():
 def test_an_unknown_instruction_set_is_refused():
     with pytest.raises(InputError, match="aarch64"):
         get_isa("arm64")
+
+
+def test_the_adr_of_sve_names_no_address():
+    [one] = decoded("aarch64", "adr z0.s, [z1.s, z2.s, lsl 2]")
+    assert one.barrier and not one.pc_relative

@@ -14,7 +14,6 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from pocsnet.asm.assembler import Assembler
-from pocsnet.asm.directives import SECTION_WORDS
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, WORD, Definition, Scope, names_in
 from pocsnet.asm.reasons import Pin, Reason
@@ -83,12 +82,11 @@ class Definitions:
     def _scope_starts(self) -> list[int]:
         return [*self.scopes]
 
-    def may_choose_sections(self, source: Source) -> bool:
-        """Whether other definitions may put some data in another section."""
-        defined = chain.from_iterable(self.macros.values())
-        bodies = (one.body for one in defined if one.is_variable or one.scope)
-        words = {source.statements[index].word for index in self.conditional(source)}
-        return not SECTION_WORDS.isdisjoint(words.union(*map(WORD.findall, bodies)))
+    @cached_property
+    def is_configurable(self) -> bool:
+        """Whether other definitions may assemble something else."""
+        defined = chain.from_iterable(self.table.values())
+        return bool(self.branches) or any(one.is_variable for one in defined)
 
     def line_users(self, source: Source) -> list[int]:
         """The statements whose meaning may depend on the number of their line."""

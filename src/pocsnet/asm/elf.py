@@ -147,7 +147,11 @@ class Object:
 
     def is_undefined(self, address: int) -> bool:
         """Whether it is the very address of a symbol of another file."""
-        return section_of(address) >= len(self.sections) and address % (2 * _ZERO) == _ZERO
+        return self.is_foreign(address) and address % (2 * _ZERO) == _ZERO
+
+    def is_foreign(self, address: int) -> bool:
+        """Whether it is at some distance from such a symbol."""
+        return section_of(address) >= len(self.sections)
 
     def section_flags(self, addresses: np.ndarray) -> np.ndarray:
         return self.sections["flags"][addresses >> _OFFSET_BITS]

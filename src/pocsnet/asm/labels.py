@@ -22,6 +22,7 @@ _QUOTED = re.compile(r'"([^"]*)"')
 _SYMBOL = re.compile(rf'"[^"]*"|{NAME}+')
 _PLAIN_BRANCH = re.compile(r"[\w.]+ (?:#?\w+,)*([\w.$]+)")
 _FUNCTION_TYPE = re.compile(r'[\s,][@%#"]?(function|STT_FUNC)')
+_INTEL = re.compile(r"\.intel_syntax|syntax=intel", re.I)
 _NUMERIC = re.compile(r"(\d+)([bf])")
 
 
@@ -48,6 +49,7 @@ class Reference(NamedTuple):
 @dataclass
 class Labels:
     in_code: bytearray  # by statement: whether an instruction is what follows
+    may_be_intel: bool  # in that syntax, `$` is another name for `.`
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
     references: list[Reference] = field(default_factory=list)
@@ -69,16 +71,13 @@ class Labels:
         quoted = (
             [name for name in _QUOTED.findall(text) if name in self.places] if '"' in text else []
         )
-        # A dollar sign marks an immediate in AT&T syntax.
-        return quoted + [
-            bare
+        whole = (
+            name + argument if name + argument in self.places else name
             for name, argument in _LABEL.findall(text)
-            if (
-                bare := (name + argument if name + argument in self.places else name).removeprefix(
-                    "$"
-                )
-            )
-        ]
+        )
+        # A dollar sign marks an immediate in AT&T syntax.
+        bare = (name.removeprefix("$") or "." * self.may_be_intel for name in whole)
+        return [*quoted, *filter(None, bare)]
 
     def resolve(self, name: str, at: int) -> list[int]:
         """The statements that `name` can mean at statement `at`; conditionals may give several."""
@@ -94,7 +93,10 @@ class Labels:
 
 
 def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definitions) -> Labels:
-    labels = Labels(bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data))
+    in_code = bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data)
+    directives = (one.word for _, one in source.select(Kind.DIRECTIVE, Kind.TEMPLATE))
+    settings = {*directives, *definitions.indirect(), *definitions.assembler.command[1:]}
+    labels = Labels(in_code, any(map(_INTEL.search, settings)))
     _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     _find_references(source, isa, probed, labels, definitions)

@@ -75,7 +75,7 @@ def probe(
         wanted & (starts > 0) & (starts < stops) & (stops - starts < MAX_OBJECT_BYTES)
     )
     linked = _relocation_kinds(result, isa, starts[indices], stops[indices])
-    linked |= _WRITABLE * (linked > 0) * definitions.may_choose_sections(source)
+    linked |= _WRITABLE * (linked > 0) * definitions.is_configurable  # so may its section
     starts, stops = result.file_offsets(starts[indices]), result.file_offsets(stops[indices])
 
     steps: list[Step | None] = [None] * len(statements)

@@ -18,7 +18,7 @@ class Reason(StrEnum):
     GLOBAL_POINTER = "the linker may route any access through the global pointer"
     PREFIXED = "the statement before it is its prefix"
     TYPE_CHECK = "Linux patches a KCFI check by its place"
-    BARE_NAME = "its operand may be a macro that was not given with -D"
+    OPEN_NAME = "its operand may be a macro that was not given with -D"
     NAMED = "the address of its label is taken"
     BESIDE_UNKNOWN = "it stands beside data or a statement that is not understood"
     STATEFUL_MACRO = "its macro defines labels, symbols or data, or is fenced off"

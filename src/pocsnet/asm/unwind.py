@@ -50,7 +50,8 @@ _ORDINARY = re.compile(
 _DIRECTIVE = re.compile(r"\.cfi_\w*")
 _INCLUDE = re.compile(r"[.#]\s*include")
 _FRAME_ESCAPE = re.compile(r"0x0*(c|d|f|12)|1[2358]")  # DW_CFA_def_cfa and its kin
-_EXPRESSION, _FIRST_BASE = 0x0F, 0x70  # DW_CFA_def_cfa_expression and DW_OP_breg0
+_EXPRESSIONS = (0x0F, 0x10, 0x16)  # DW_CFA_def_cfa_expression, expression and val_expression
+_ARGUMENTS_SIZE, _FIRST_BASE = 0x2E, 0x70  # DW_CFA_GNU_args_size and DW_OP_breg0
 _LOOKAHEAD = 256  # statements between a directive and a later step that it may describe
 
 Steps = Sequence[Step | None]  # by statement
@@ -68,6 +69,7 @@ class _Directive(NamedTuple):
     rule: Rule | None  # if it can move
     frame: _Frame  # after it
     sets_frame: bool
+    watched: int  # the registers through which the function's rules so far find saved ones
 
 
 def read_rules(
@@ -76,7 +78,7 @@ def read_rules(
     """The directives that are understood well enough to move, by statement."""
     return {
         index: rule
-        for index, rule, _, _ in _directives(source, isa, definitions)
+        for index, rule, *_ in _directives(source, isa, definitions)
         if rule and _anticipated(rule, index, steps) is None
     }
 
@@ -90,17 +92,20 @@ def undescribed(
     lie within a block, and so can follow their step.
     """
     directives = {one.statement: one for one in _directives(source, isa, definitions)}
-    for index, rule, _, _ in directives.values():
+    for index, rule, *_ in directives.values():
         if rule and (cause := _anticipated(rule, index, steps)) is not None:
             yield cause
-    frame, is_behind = _Frame(0), False
+    frame, watched, is_behind = _Frame(0), 0, False
     indices = [index for index, step in enumerate(steps if directives else ()) if step]
     for index, stop in pairwise([-1, *indices, len(steps)]):
         step = steps[index] if index >= 0 else None
+        if step and step.writes & watched and not step.flow:
+            yield index
         if stop == index + 1 and not _changes(step, frame):
             continue
         following = [directives[at] for at in range(index + 1, stop) if at in directives]
         before, frame = frame, following[-1].frame if following else frame
+        watched = following[-1].watched if following else watched
         setter = next((one.statement for one in following if one.sets_frame), None)
         if step and _changes(step, before):
             is_matched = setter is not None and _agree(step, before, frame)
@@ -166,33 +171,36 @@ def _directives(source: Source, isa: Target, definitions: Definitions) -> Iterat
     """In order, with the macro calls, repeats and includes that may hold some."""
     hidden, entry = _hidden(source, definitions), _entry(isa)
     frame, remembered, scope = _Frame(0), list[_Frame](), Scope()
-    is_unusual, may_be_closed = False, True
+    is_unusual, may_be_closed, watched = False, True, 0
     for index in sorted([*hidden, *(index for index, _ in source.select(Kind.UNWIND))]):
         word, text = source.statements[index].word, source.statements[index].text
         words, before, rule = hidden.get(index, {word}), frame, None
         may_be_closed |= ".cfi_endproc" in words
         if ".cfi_startproc" in words and (may_be_closed or index not in hidden):
             frame, remembered, scope = entry, [], definitions.scope_of(index)
-            is_unusual = may_be_closed = False
+            is_unusual, may_be_closed, watched = False, False, 0
         if index in hidden:
             frame = _Frame(frame.bases or entry.bases)
             if not all(map(_ORDINARY.fullmatch, words)):
                 frame, remembered, is_unusual = _Frame(EVERYTHING), [], True
+                watched = watched if words.isdisjoint(_OTHER_PLACES) else EVERYTHING
         elif word == ".cfi_restore_state":
             frame = remembered.pop() if remembered else _Frame(EVERYTHING)
         elif word == ".cfi_endproc":
-            frame = _Frame(0)
+            frame, watched = _Frame(0), 0
         elif word not in (".cfi_startproc", ".cfi_sections"):
             remembered += [frame] * (word == ".cfi_remember_state")
             # A fragment that another file includes has no start of its own.
             rule, frame = _rule(word, text, frame if frame.bases else _Frame(entry.bases), isa)
             # `place_rules` assumes that a saved register is in a stack slot.
             is_unusual |= word in _OTHER_PLACES
+            watched |= _holders(word, text, isa)
             if rule and is_unusual and rule.says in (Says.SAVED, Says.RESTORED):
                 rule = None
         if frame != before and before.bases and definitions.scope_of(index) != scope:
             frame = _Frame(frame.bases | before.bases)  # other definitions may leave it out
-        yield _Directive(index, rule, frame, frame != before or not _SETS_FRAME.isdisjoint(words))
+        sets_frame = frame != before or not _SETS_FRAME.isdisjoint(words)
+        yield _Directive(index, rule, frame, sets_frame, watched)
 
 
 def _entry(isa: Target) -> _Frame:
@@ -227,7 +235,7 @@ def _hidden(source: Source, definitions: Definitions) -> dict[int, set[str]]:
 def _rule(word: str, text: str, before: _Frame, isa: Target) -> tuple[Rule | None, _Frame]:
     """What a directive says, if it can move, and the frame after it."""
     says, (bases, offset) = _WORDS.get(word), before
-    operands = [one.strip() for one in text[len(word) :].lower().split(",")]
+    operands = _operands(word, text)
     register, number = _register(operands[0], isa), _number(operands[-1])
     if word in _SETS_BASE:
         bases = EVERYTHING if register == NO_REGISTER else 1 << register
@@ -236,7 +244,7 @@ def _rule(word: str, text: str, before: _Frame, isa: Target) -> tuple[Rule | Non
     elif word == ".cfi_adjust_cfa_offset":
         offset = None if offset is None or number is None else offset + number
     elif word == ".cfi_escape" and _FRAME_ESCAPE.fullmatch(operands[0]):
-        return None, _Frame(_expression_bases([*map(_number, operands)], isa))
+        return None, _Frame(_expression_bases([*map(_number, operands)], isa) or EVERYTHING)
     after = _Frame(bases, offset)
     if not says or not {bases, before.bases} <= {1 << isa.stack_pointer, 1 << isa.frame_pointer}:
         return None, after
@@ -248,12 +256,27 @@ def _rule(word: str, text: str, before: _Frame, isa: Target) -> tuple[Rule | Non
     return Rule(says, 1 << register) if is_understood else None, after
 
 
+def _holders(word: str, text: str, isa: Target) -> int:
+    """The registers in which, or through which, a directive says that another is saved."""
+    if word == ".cfi_register":
+        register = _register(_operands(word, text)[-1], isa)
+        return EVERYTHING if register == NO_REGISTER else 1 << register
+    if word != ".cfi_escape" or _FRAME_ESCAPE.fullmatch(_operands(word, text)[0]):
+        return 0
+    codes = [*map(_number, _operands(word, text))]
+    return 0 if codes[0] == _ARGUMENTS_SIZE else _expression_bases(codes, isa)
+
+
 def _expression_bases(codes: Sequence[int | None], isa: Target) -> int:
-    """The registers that a frame address which is spelled in bytes may depend on."""
-    if codes[0] != _EXPRESSION or None in codes:
+    """The registers that a rule which is spelled in bytes may depend on."""
+    if codes[0] not in _EXPRESSIONS or None in codes:
         return EVERYTHING
     named = {one for code, one in enumerate(isa.dwarf[:32], _FIRST_BASE) if code in codes[2:]}
-    return sum(1 << one for one in named - {NO_REGISTER}) or EVERYTHING
+    return sum(1 << one for one in named - {NO_REGISTER})
+
+
+def _operands(word: str, text: str) -> list[str]:
+    return [one.strip() for one in text[len(word) :].lower().split(",")]
 
 
 def _number(operand: str) -> int | None:

@@ -39,6 +39,7 @@ def check(
     from pocsnet.asm.isa import get_isa
     from pocsnet.check.equivalence import differences
     from pocsnet.check.induction import with_loops_joined
+    from pocsnet.cli.suffixes import misreading
     from pocsnet.cpu import load_cpu
     from pocsnet.regions.program import read_program
 
@@ -50,6 +51,9 @@ def check(
         new = read_program(text, name, old.isa, assembler)
     else:
         new = old.reread(text, name)
+    if why := misreading(text, before, after, old.isa, assembler):
+        tell(f"not proved equivalent: {why}")
+        sys.exit(1)
     found = differences(old, new, target.constraints(memory), rename, reserve, pipeline)
     for difference in found[:MOST_SHOWN]:
         tell(f"not proved equivalent: {difference.message}")

@@ -13,6 +13,7 @@ from pocsnet.asm.isa import get_isa
 from pocsnet.asm.source import encode
 from pocsnet.cli.arguments import read_input
 from pocsnet.cli.progress import announce_compilation, progress_bar, tell
+from pocsnet.cli.suffixes import misreading
 from pocsnet.cpu import Cpu
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
@@ -64,11 +65,13 @@ class Run:
         self.options.require_functions(
             set().union(*(one.functions for one in results.values())), str(source)
         )
-        summary = Summary()
+        summary, isa = Summary(), get_isa(self.cpu.isa)
         with ExitStack() as written:
             for path, output in destinations.items():
                 result = results[path]
                 summary += result.summary
+                if why := output and misreading(result.text, path, output, isa, self.assembler):
+                    raise InputError(why)
                 if output and output in kept:
                     if output.read_bytes() != encode(result.text):
                         raise InputError(

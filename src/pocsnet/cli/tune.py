@@ -59,6 +59,7 @@ def tune(
 
     from pocsnet.asm.expansion import require_same
     from pocsnet.asm.source import encode
+    from pocsnet.cli.suffixes import misreading
     from pocsnet.files import refuse_unwritable, replacing
     from pocsnet.regions.program import read_program
     from pocsnet.tune.linking import Benchmark, Linker
@@ -72,6 +73,8 @@ def tune(
         benchmark = Benchmark(bench, cc, run, assembler.include, assembler.define, assembler.cpp)
         linker = Linker(benchmark, Path(folder))
         before = linker.assemble(text, name)
+        if why := misreading(text, source, output, linker.isa, assembler):
+            raise InputError(why)
         program = read_program(text, name, linker.isa, assembler)
         if assembler.expand:  # the options of --cc may give the input another meaning
             require_same(before, linker.assemble(program.source.text, name), name)

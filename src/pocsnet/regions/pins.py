@@ -12,7 +12,7 @@ from pocsnet.asm import elf
 from pocsnet.asm.agreement import disputed
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS, SYMBOL_ASSIGNMENTS
 from pocsnet.asm.fences import fenced
-from pocsnet.asm.isa.instruction import NEVER_FALLS, NO_REGISTER
+from pocsnet.asm.isa.instruction import NEVER_FALLS
 from pocsnet.asm.isa.target import Relocation, Target
 from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
@@ -56,7 +56,7 @@ def find_pins(
         (_got_pairs(references, blocks), Reason.GOT_PAIR),
         (_global_pointer_writes(isa, probed), Reason.GLOBAL_POINTER),
         (_type_checks(source, executed, labels), Reason.TYPE_CHECK),
-        (_bare_names(source, isa, probed), Reason.BARE_NAME),
+        (_open_names(references), Reason.OPEN_NAME),
         (_at_listed_labels(references), Reason.NAMED),
         (_shared_lines(references, executed), Reason.LINE_NUMBER),
         (disputed(source, references.definitions, opaque, probed), Reason.DISPUTED),
@@ -238,16 +238,13 @@ def _global_pointer_writes(isa: Target, probed: Probe) -> list[int]:
     ]
 
 
-def _bare_names(source: Source, isa: Target, probed: Probe) -> list[int]:
-    """A name that stands for a register may assemble even if undefined: as an address."""
-    return [
-        index
-        for index, step in (
-            probed.notable.items() if source.preprocessed and isa.syntax.bare_addresses else ()
-        )
-        for one in (step.instructions if step.relocated else ())
-        if not one.pc_relative and any(at.base == at.index == NO_REGISTER for at in one.accesses)
-    ]
+def _open_names(references: References) -> Iterator[int]:
+    """A name that nothing defines assembles as an address, but a -D may put a register in it."""
+    code = references.code
+    for address, operands in code.operands.items() if references.source.preprocessed else ():
+        is_open = any(code.object.is_foreign(one.address) for one in operands)
+        if is_open and address in code.statements and not code.instructions[address].flow:
+            yield code.statements[address]
 
 
 def _sequences(isa: Target, probed: Probe, indices: Sequence[int]) -> Pins:

@@ -43,7 +43,6 @@ class Syntax(NamedTuple):
     results_come_last: Callable[[str], bool]  # in this statement, with its aliases resolved
     undecodable: str  # a directive, or an object's architecture, that the decoder would misread
     other_modes: dict[str, str]  # directives that leave 64-bit code, and the one that returns
-    bare_addresses: bool  # an undefined name assembles where a register could stand
 
 
 class Abi(NamedTuple):

@@ -42,7 +42,6 @@ TARGET = target.Target(
         results_come_last=lambda statement: False,
         undecodable=NOTHING,
         other_modes={},
-        bare_addresses=False,
     ),
     abi=target.Abi(
         classes=(_mask("x0..x30"), _mask("v0..v31")),

@@ -66,6 +66,7 @@ def _describe(code: bytes, mnemonic: str, operands: str) -> Instruction:
 
     if ("z" in operands or "p" in operands) and _is_scalable(operands):
         effects = _barrier(mnemonic, operands, names)._replace(barrier=Barrier.SCALABLE)
+        pc_relative = False  # SVE has an `adr` of its own
     elif kind is None and mnemonic in kinds.FLOWS:
         flow = kinds.FLOWS[mnemonic]
         effects = _control(flow, names)

@@ -40,7 +40,6 @@ TARGET = target.Target(
         # These extensions reuse the encodings of the floating-point ones.
         undecodable=r"(?i)(\.attribute|\.option|rv64).*(z[fdhq]inx|zcm[pt]|zce|xqccmp|xwchc)",
         other_modes={},
-        bare_addresses=False,
     ),
     abi=target.Abi(
         classes=(_mask("ra t0..t6"), _mask("ft0..ft11")),

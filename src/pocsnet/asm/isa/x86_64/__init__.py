@@ -54,7 +54,6 @@ TARGET = target.Target(
         results_come_last=lambda statement: "%" in statement and "[" not in statement,
         undecodable=NOTHING,
         other_modes=dict.fromkeys((".code16", ".code16gcc", ".code32"), ".code64"),
-        bare_addresses=True,
     ),
     abi=target.Abi(
         classes=(_mask("rax..rbx rbp..r15"), _mask("zmm0..zmm15")),
