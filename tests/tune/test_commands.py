@@ -153,7 +153,7 @@ def test_definitions_and_includes_reach_the_users_assembler(name, start, command
     Path("parts").mkdir()
     Path("parts/empty.inc").touch()
     Path(name).write_text(f'.include "empty.inc"\n{start}\n{kernel()}{start[0]}endif\n')
-    assert "faster: " in command("tune", name, *TUNE[2:], *words)
+    assert "faster: " in command("tune", name, *TUNE[2:], "-o", f"new{name}", *words)
 
 
 def test_without_a_gain_the_input_is_written(command):
