@@ -227,3 +227,38 @@ def test_addresses_are_followed_through_traps_atomics_and_conditionals(isa, use,
 
 def test_instructions_outside_executable_sections_are_data():
     assert movable(read(".section .rodata\nneg x1, x1\nneg x2, x2\n")) == set()
+
+
+@pytest.mark.parametrize("command", [(), ("riscv64-linux-gnu-as",)])
+@pytest.mark.parametrize("low", ["%pcrel_lo(1b+8)", "%pcrel_lo(1b)+8"])
+@pytest.mark.needs("riscv64-linux-gnu-as")
+def test_the_second_half_of_an_address_may_add_an_offset(low, command):
+    pair = f"f: 1: auipc t0, %pcrel_hi(g)\naddi t1, t0, {low}\naddi t2, t0, %pcrel_lo(1b)\njr t1\n"
+    run = "".join(f"neg a{number}, a{number}\n" for number in range(2, 8))
+    assert (
+        movable(read(f"{pair}.type g, @function\ng: {run}ret\n", "riscv64", command=command))
+        == set()
+    )
+
+
+@pytest.mark.parametrize(
+    ("isa", "moves", "change"),
+    [
+        ("aarch64", False, "ins v0.b[0], w0"),
+        ("aarch64", False, "ld1 {v0.h}[0], [x0]"),
+        ("aarch64", False, "ext v0.16b, v1.16b, v0.16b, #15"),
+        ("aarch64", False, "zip1 v0.4s, v1.4s, v0.4s"),
+        ("aarch64", True, "ins v0.d[1], x0"),
+        ("aarch64", True, "ext v0.16b, v0.16b, v0.16b, #8"),
+        ("aarch64", True, "zip1 v0.2d, v0.2d, v1.2d"),
+        ("x86_64", False, "movss %xmm1, %xmm0"),
+        ("x86_64", True, "punpcklqdq %xmm1, %xmm0"),
+    ],
+)
+def test_a_narrow_lane_changes_an_address(isa, moves, change):
+    around = {
+        "aarch64": "adr x1, g; fmov d0, x1; {}; str q0, [x2]; ret",
+        "x86_64": "lea g(%rip), %rax; movq %rax, %xmm0; {}; movups %xmm0, (%rdi); ret",
+    }
+    text = f"f: {around[isa].format(change)}\n.globl g\ng: {RUNS[isa]}\n"
+    assert (RUNS[isa].split(";")[0] in movable(read(text, isa))) == moves

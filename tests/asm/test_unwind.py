@@ -91,3 +91,10 @@ def test_a_store_through_the_frame_pointer_is_not_taken_for_its_save():
 )
 def test_nothing_crosses_the_loss_of_a_register_that_finds_another(rule, moves):
     assert ("not %rax" in movable(function(f"{rule}; nop; not %rax; mov %rdi, %rbx"))) == moves
+
+
+@pytest.mark.parametrize("form", ["{}", ".macro table\n{}\n.endm\ntable"])
+@pytest.mark.parametrize("section", [".eh_frame", ".debug_frame"])
+def test_a_table_that_is_written_as_data_holds_the_file(form, section):
+    table = form.format(f".section {section}\n.long f - ., 8\n.byte 0x41, 0x0e, 16")
+    assert movable(read(f"f: push %rbx\nnot %r8\npop %rbx\nret\n{table}\n", "x86_64")) == set()

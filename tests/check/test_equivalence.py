@@ -154,3 +154,29 @@ def test_a_missing_edge_makes_the_checker_fail(isa, memory):
 def test_only_the_sections_of_dwarf_are_debug_data(section, counts):
     program = read(text := f'ret\n.section {section},"{"aw" * counts}"\n.word 1\n')
     assert bool(differences(program, program.reread(text[:-2] + "2\n"), Constraints())) == counts
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new"),
+    [
+        ("a.S", "#define S(...) .ascii #__VA_ARGS__\n.data\nS(a, b)\n", "a, b", "a,b"),
+        (
+            "a.s",
+            ".macro m\nnop\n.endm\n.macro n\n.byte \\@\n.endm\nf: m\nret\n.data\nn\n",
+            " m\nret",
+            " nop\nret",
+        ),
+        ("a.s", '.data\n.ascii "a\n// b\nc"\n', "// b", "// x"),
+        (
+            "a.s",
+            ".globl .Ltmp1\nf: neg x1, x1\n.Ltmp1:\nneg x2, x2\nret\n",
+            ".Ltmp1:\nneg x2, x2",
+            "neg x2, x2\n.Ltmp1:",
+        ),
+    ],
+    ids=["stringified", "counted", "string of several lines", "exported"],
+)
+def test_what_seems_to_carry_no_meaning_may_reach_the_object(name, text, old, new):
+    program = read(text, name=name)
+    assert not differences(program, program.reread(text), Constraints())
+    assert differences(program, program.reread(text.replace(old, new)), Constraints())

@@ -114,3 +114,18 @@ def test_a_replaced_file_keeps_its_owner(may_chown, tmp_path, monkeypatch):
         scratch.write_text("newer")
     assert (path.stat().st_uid, path.stat().st_gid) == (before.st_uid, before.st_gid)
     assert path.read_text() == "newer"
+
+
+@pytest.mark.parametrize("output", ["inner.inc", "data.bin", "profile.txt"])
+def test_a_result_never_replaces_a_file_that_is_read(output, tmp_path):
+    files = {
+        "a.s": '.include "inner.inc"\nf: ret\n',
+        "inner.inc": '.data\n.incbin "data.bin"\n.text\n',
+        "data.bin": "bytes",
+        "profile.txt": "1 f\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    words = ("schedule", "a.s", *A55, "--profile", "profile.txt", "-o", output)
+    assert "would overwrite" in pocsnet(*words, status=2, cwd=tmp_path).stderr
+    assert (tmp_path / output).read_text() == files[output]

@@ -45,12 +45,15 @@ class _Collector:
         self._c_macros: set[str] = set()  # in lower case
         self._called: set[tuple[str, Scope]] = set()  # since the last new macro
         self._fences = 0  # those that are open
+        self._guard: str | None = None  # of the innermost file that has one
+        self._guards: dict[str, str | None] = {}  # under which each name was first defined
         self._seen: set[tuple[Path, Scope]] = set()
         self._sizes: dict[str, int] = {}
 
     def read(self, source: Source, scope: Scope = (), parents: Parents = ()) -> None:
-        statements, outer = source.statements, len(scope)
+        statements, outer, outer_guard = source.statements, len(scope), self._guard
         if guard := _include_guard(statements):
+            self._guard = guard
             self._define(guard, Definition(scope, "", is_variable=True))
         self.has_bare_parameters |= "altmacro" in source.text.lower()
         skip_to, fences = 0, self._fences
@@ -86,6 +89,7 @@ class _Collector:
                 if self.found.has_macros or word in macros.MODES:
                     self._call(source, index, statement, scope)
         self.found.has_loose_fence |= bool(parents) and self._fences > fences
+        self._guard = outer_guard
 
     def define_for_preprocessor(self, name: str, value: str) -> None:
         """As -D does."""
@@ -94,6 +98,8 @@ class _Collector:
             self._define(defined[0], replace(defined[1], is_variable=True))
 
     def _define(self, name: str, definition: Definition) -> None:
+        if self._guards.setdefault(name, self._guard) != self._guard and name != _REPEAT:
+            definition = replace(definition, is_variable=True)  # the guard chooses between the two
         if self._fences and definition.is_macro:
             definition = replace(definition, is_plain=False)
         if definition.is_macro and definition not in self.found.table.get(name, ()):

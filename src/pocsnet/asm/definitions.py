@@ -22,6 +22,7 @@ from pocsnet.asm.source import Kind, Source, Statement
 # An argument can bring a label, a directive or further statements of its own.
 _SMUGGLING = re.compile(r'[;"]|[\w)]\s*:(?![\w.:%\[(])|[\s,(]\.(?!L)[a-z]{3}')
 _PREDEFINED = re.compile(r"__\w+__")
+_PLAIN_NAME = re.compile(r"(?<![\w.\\])[A-Za-z_]\w*")
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Definitions:
             if statement.kind is kind:
                 key = (statement.text, scope)
                 if key not in verdicts:
-                    verdicts[key] = self._verdict(*key, certain)
+                    verdicts[key] = self._verdict(*key, certain, source.preprocessed)
                 if verdict := verdicts[key]:
                     found[index] = verdict
         return found
@@ -87,6 +88,13 @@ class Definitions:
         """Whether other definitions may assemble something else."""
         defined = chain.from_iterable(self.table.values())
         return bool(self.branches) or any(one.is_variable for one in defined)
+
+    @cached_property
+    def counts_calls(self) -> bool:
+        """Whether a macro uses the number of macro calls before it."""
+        return any(
+            re.search(r"\\[@+]", one.body) for one in chain.from_iterable(self.macros.values())
+        )
 
     def line_users(self, source: Source) -> list[int]:
         """The statements whose meaning may depend on the number of their line."""
@@ -119,7 +127,9 @@ class Definitions:
         """`text`, followed by the bodies of those macros."""
         return "\n".join([text, *(one.body for one in self.macros_of(text))])
 
-    def _verdict(self, text: str, scope: Scope, certain: dict[str, Scope | None]) -> Pin | None:
+    def _verdict(
+        self, text: str, scope: Scope, certain: dict[str, Scope | None], is_preprocessed: bool
+    ) -> Pin | None:
         needed = (certain[name] for name in self.defined_in(text))
         if _PREDEFINED.search(text) or any(_inner(scope, one) != scope for one in needed):
             return Pin(Reason.VARIABLE)
@@ -128,8 +138,19 @@ class Definitions:
         words = (word for call in calls for word in WORD.findall(call)[:1])
         if any(word not in self.spellings.get(word.lower(), {word}) for word in words):
             return Pin(Reason.VARIABLE)  # only GNU as ignores the case of a macro's name
+        is_tested = is_preprocessed and any(one.tests_text for one in called)
+        if is_tested and any(map(self._passes_open_name, calls)):
+            return Pin(Reason.VARIABLE)
         is_plain = all(one.is_plain for one in called) and not (called and _SMUGGLING.search(text))
         return None if is_plain else Pin(Reason.STATEFUL_MACRO)
+
+    def _passes_open_name(self, call: str) -> bool:
+        """Whether a macro is given a name that a -D could fill or empty."""
+        word, *arguments = _PLAIN_NAME.findall(call) or [""]
+        return bool(self.macros_of(word)) and any(
+            self.isa.register(name.lower()) is None and not self.macros_of(name)
+            for name in arguments
+        )
 
     def _certain_scopes(self) -> dict[str, Scope | None]:
         """For each name, the conditionals within which it means the same in every build, if any."""

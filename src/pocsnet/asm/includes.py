@@ -5,7 +5,7 @@ Search paths and conditionals differ from build to build, so a file counts by it
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pocsnet.asm.assembler import Assembler
@@ -18,6 +18,20 @@ _INCLUDE = re.compile(
     (?:\\?["<]([^"<>\\\n]+)\\?[">])?""",
     re.I | re.X,
 )
+
+
+def files_read_by(sources: Iterable[Path], assembler: Assembler) -> dict[Path, Path]:
+    """The files that these name in includes, directly or not, each with one that names it."""
+    found: dict[Path, Path] = {}
+    waiting = [(path, path) for path in sources]
+    for source, path in waiting:  # it grows by what these include
+        folders = (Path(), source.parent, path.parent, *assembler.include)
+        for name in filter(None, _INCLUDE.findall(read_text(path))):
+            for other in {(folder / name).resolve() for folder in folders} - found.keys():
+                if other.is_file():
+                    found[other] = path
+                    waiting.append((source, other))
+    return found
 
 
 def included_files(folder: Path, among: Collection[Path], assembler: Assembler) -> dict[Path, Path]:

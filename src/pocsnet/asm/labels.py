@@ -106,7 +106,10 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
             unseen.update(name for name in WORD.findall(statement.text) if not name[0].isdigit())
     for place in (place for name in unseen for place in labels.places.get(name, ())):
         labels.uses[place] = labels.uses.get(place, Use.UNSEEN) | Use.UNSEEN
+    exported = probed.object.global_names(defined=True)
     for name, places in labels.places.items():
+        if name in exported:
+            continue
         if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
             labels.debug_only.update(places)
         elif labels.uses.get(places[0]) is Use.ANCHOR and name.startswith(".L"):

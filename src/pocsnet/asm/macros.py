@@ -41,6 +41,7 @@ class Definition:
     is_macro: bool = False  # its body is statements, or part of one; otherwise it is a value
     is_plain: bool = True  # it holds nothing but instructions
     is_variable: bool = False
+    tests_text: bool = False  # a conditional looks at how an argument is spelled
     hollow: str = ""  # the body, with a HOLE for each argument
     pastes: frozenset[str] = frozenset()  # the names that it builds from its arguments
     defines: frozenset[tuple[str, bool]] = frozenset()  # when used, as `defined_by` gives them
@@ -133,6 +134,7 @@ def macro(
         is_macro=True,
         is_plain=all(_is_plain(one) for one in body),
         is_variable=any(_is_configurable(one) for one in body),
+        tests_text=any(one.word in _TEXT_TESTS for one in body),
         hollow=hollow,
         pastes=frozenset(name.replace(HOLE, ANY) for name in pasted) - {ANY},
         defines=frozenset(_traces(_KEYWORD.sub(" ", defaults))).union(

@@ -31,6 +31,7 @@ class Reason(StrEnum):
 
     # These hold whole functions, sections or files, and name the line that is the cause.
     UNDECODABLE = "is assembled with an extension that reuses the encodings of another"
+    UNWIND_TABLE = "starts an unwind table that is written out as data"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
     INNER_ADDRESS = "takes an address inside a function"
     UNLABELLED = "refers to code by a distance, not by its label"

@@ -80,6 +80,8 @@ def _compare_blocks(
     def at(program: Program, block: Block, place: int) -> str:
         return describe(program, block.indices[place])
 
+    if before.definitions.counts_calls and _calls(before, old) != _calls(after, new):
+        return f"{at(after, new, 0)} starts a block with other macro calls, which `\\@` counts"
     order: Sequence[int] = range(len(old.steps))
     if old.steps != new.steps and _identities(old) != _identities(new):
         if freedom and (barred := freedom.first_barred(number, new.steps)):
@@ -132,6 +134,11 @@ def _new_erratum(
 def _content(program: Program, block: Block) -> list[object]:
     """Equal only for two blocks in which nothing has moved or changed."""
     return [*program.source.statements[block.first : block.stop], *block.steps]
+
+
+def _calls(program: Program, block: Block) -> list[str]:
+    texts = (program.source.statements[index].text for index in block.indices)
+    return sorted(one.body for text in texts for one in program.definitions.macros_of(text))
 
 
 def _identities(block: Block) -> list[bytes | str]:

@@ -8,18 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from pocsnet.asm import elf
+from pocsnet.asm.directives import STRING_WORDS
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.regions.program import Program
 
 _IGNORED = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 _TEMPLATES = (Kind.TEMPLATE, Kind.DEFINITION, Kind.PREPROCESSOR)
+_DATA = (Kind.DIRECTIVE, *_TEMPLATES)
+_STRINGS = re.compile(r'[.\w]+(?:[ \t,]*+"(?:[^"\\]++|\\.)*+")+', re.S)
 _QUOTED = re.compile(r'"([^"]*)"')
 
 
 def first_mismatch(before: Program, after: Program) -> str | None:
     """None if the files have the same statements between the same number of blocks."""
     old_included, new_included = (
-        [(s.kind, normalised(s.text)) for s in one.definitions.included] for one in (before, after)
+        [_meaning(before, s) for s in one.definitions.included] for one in (before, after)
     )
     if old_included != new_included:
         return f"{after.source.name} includes files that say something else"
@@ -28,11 +31,13 @@ def first_mismatch(before: Program, after: Program) -> str | None:
     for (old, number), (new, other) in zip(outline(before), outline(after), strict=False):
         is_block = number is not None and other is not None
         if not is_block and (
-            number != other or not _are_alike(olds[old : old + 1], news[new : new + 1])
+            number != other or not _are_alike(before, olds[old : old + 1], news[new : new + 1])
         ):
             return f"{describe(after, new)} does not match {describe(before, old)}"
         if old in line_users and before.source.line(old) != after.source.line(new):
             return f"{describe(after, new)} gives __LINE__ another value"
+    if _long_strings(before) != _long_strings(after):
+        return f"{after.source.name} differs in a string of several lines"
     if [*_embedded(before)] != [*_embedded(after)]:
         return f"{after.source.name} embeds other bytes with .incbin"
     if _may_read_other_files(before, after) and _data(before) != _data(after):
@@ -114,8 +119,22 @@ def outline(program: Program) -> Iterator[tuple[int, int | None]]:
     return zip(indices, map(numbers.get, indices), strict=True)
 
 
-def _are_alike(olds: list[Statement], news: list[Statement]) -> bool:
+def _are_alike(program: Program, olds: list[Statement], news: list[Statement]) -> bool:
     if olds == news:
         return True
-    old, new = ([(one.kind, normalised(one.text)) for one in side] for side in (olds, news))
-    return old == new
+    return [_meaning(program, one) for one in olds] == [_meaning(program, one) for one in news]
+
+
+def _meaning(program: Program, statement: Statement) -> tuple[Kind, str]:
+    """Spacing counts where a macro may make a string of it."""
+    kind, text = statement.kind, statement.text
+    is_exact = kind in _TEMPLATES or program.definitions.macros_of(text)
+    return kind, text if is_exact else normalised(text)
+
+
+def _long_strings(program: Program) -> list[str]:
+    """Those that run on past their line, where they look like comments and statements."""
+    source = program.source
+    starts = (source.starts[at] for at, one in source.select(*_DATA) if one.word in STRING_WORDS)
+    matches = (_STRINGS.match(source.text, start) for start in starts)
+    return [match[0] for match in matches if match and "\n" in match[0]]

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial, reduce, wraps
@@ -199,15 +199,24 @@ def read_input(path: Path) -> tuple[str, str]:
     return read_text(path), str(path)
 
 
-def keep_sources(assembler: "Assembler", inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """An expansion has lost its macros, so it never takes the place of a file that has them."""
+def keep_sources(assembler: "Assembler", inputs: Collection[Path], outputs: Iterable[Path]) -> None:
+    """No result takes the place of an included file, nor an expansion that of its macros."""
+    from pocsnet.asm.includes import files_read_by
+
     sources = {realpath("/dev/stdin" if str(path) == "-" else path) for path in inputs}
-    for output in outputs if assembler.expand else ():
-        if realpath(output) in sources and output.is_file():
+    others = []
+    for output in filter(Path.is_file, outputs):
+        if realpath(output) not in sources:
+            others.append(output)
+        elif assembler.expand:
             raise InputError(
                 f"--expand would replace {output} with a generated file, and lose its macros; "
                 "give -o another name"
             )
+    includers = files_read_by(filter(Path.is_file, inputs), assembler) if others else {}
+    for output in others:
+        if includer := includers.get(output.resolve()):
+            raise InputError(f"the result would overwrite {output}, which {includer} includes")
 
 
 def check_report(report: Path | None, others: Iterable[Path | None]) -> None:

@@ -53,6 +53,8 @@ def schedule(
     shared.check_report(report, [*destinations, *destinations.values(), profile])
     heat = None
     if profile:
+        if output and realpath(output) == realpath(profile):
+            raise InputError(f"-o {output} would overwrite the profile")
         from pocsnet.profiles import read_profile
 
         heat = read_profile(profile)

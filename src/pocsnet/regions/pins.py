@@ -30,10 +30,11 @@ _TYPE_CHECK_LENGTH = 3  # the expected hash, its comparison with the callee's, a
 _NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
 _NO_EFFECT = NEUTRAL | SECTION_WORDS
 _NO_BYTES = re.compile(
-    r"=|#.*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|endif|arch\w*|cpu|attribute|ident"
+    r"=|#(?!include).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|endif|arch\w*|cpu|attribute|ident"
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
+_UNWIND_SECTION = r'(?i)\.(push)?section\s*"?\.(eh_frame|debug_frame|sframe)\b'
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 
@@ -67,7 +68,7 @@ def find_pins(
         *fenced(source, references.definitions),
         (_other_modes(references), Reason.NOT_64_BIT),
     )
-    frozen = [*references.frozen, *unseen_uses(references, opaque), *_undecodable(references)]
+    frozen = [*references.frozen, *unseen_uses(references, opaque), *_unsupported(references)]
     found = [*((indices, Pin(reason)) for indices, reason in local), *_frozen(references, frozen)]
     pins: dict[int, Pin] = {}
     for indices, pin in sorted(found, key=lambda pair: pair[1].rank):
@@ -99,15 +100,17 @@ def _frozen(references: References, frozen: Iterable[Frozen]) -> Iterator[tuple[
             yield range(*starts[function - 1 : function + 1]), Pin(reason, source.place(statement))
 
 
-def _undecodable(references: References) -> Iterator[Frozen]:
-    is_undecodable = re.compile(references.code.isa.syntax.undecodable).match
-    for index, statement in references.source.select(Kind.DIRECTIVE):
-        if is_undecodable(statement.text):
-            yield Frozen(EVERYWHERE, Reason.UNDECODABLE, index)
-            return
+def _unsupported(references: References) -> Iterator[Frozen]:
+    """Directives after which no instruction of the file can be moved safely."""
+    places = {one.text: at for at, one in reversed([*references.source.select(Kind.DIRECTIVE)])}
     elsewhere = chain(_indirect(references), references.object.architectures())
-    if references.source.statements and any(map(is_undecodable, elsewhere)):
-        yield Frozen(EVERYWHERE, Reason.UNDECODABLE, 0)
+    places = dict.fromkeys(elsewhere if references.source.statements else (), 0) | places
+    for pattern, reason in (
+        (references.code.isa.syntax.undecodable, Reason.UNDECODABLE),
+        (_UNWIND_SECTION, Reason.UNWIND_TABLE),
+    ):
+        if found := [places[text] for text in filter(re.compile(pattern).match, places)]:
+            yield Frozen(EVERYWHERE, reason, min(filter(None, found), default=0))
 
 
 def _indirect(references: References) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Text that other definitions would assemble differently, so that the object says nothing of it.
 
-A line there may name code only to declare it, list it, branch to it or hand it to a macro.
+A line there may name code only to declare it, list it, branch to it or hand it to a macro, and it
+may not reach code by a number.
 """
 
 import re
@@ -8,13 +9,18 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from pocsnet.asm import elf
 from pocsnet.asm.directives import DATA_WORDS, INCLUDES, NEUTRAL, SECTION_WORDS, STRING_WORDS
-from pocsnet.asm.macros import HOLE, PIECE
+from pocsnet.asm.isa.instruction import Barrier
+from pocsnet.asm.isa.target import Target
+from pocsnet.asm.macros import HOLE, PIECE, WORD
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import NAME, Kind
+from pocsnet.asm.step import is_pc_relative
 from pocsnet.regions.pointers import STATIC, Atom, Origin
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
 
 _NAMES_ONLY = NEUTRAL | SECTION_WORDS | STRING_WORDS
+_ENCODINGS = DATA_WORDS | {".inst", ".insn"}
+_NAME = re.compile(rf"(?:{NAME}|\0)+")
 _LABELS = re.compile(rf"^(\s*({NAME}|[\0()])+\s*:(?!\w+:))*\s*")
 _SUBTRAHEND = re.compile(rf"-[\s(]*((?:{NAME}|\0)+)")
 _OFFSET = re.compile(r"\+|[\w)]\s*-\s*\d+\b")
@@ -27,12 +33,17 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
     doubts = {**opaque, **definitions.opaque(source, Kind.DIRECTIVE)}
     varying = {index for index, pin in doubts.items() if pin.reason is Reason.VARIABLE}
     unsure = sorted(varying.union(definitions.conditional(source)))
+    assembled = {definitions.scope_of(at) for at in unsure if references.probed.addresses[at + 1]}
     for index in unsure:
         statement = source.statements[index]
         if not steps[index] and statement.kind in _CODE:
             yield from _uses(references, statement.text, index)
+            is_seen = index not in varying and definitions.scope_of(index) in assembled
+            if not is_seen and _may_count_distance(references, statement.text, index):
+                yield Frozen(EVERYWHERE, Reason.UNSEEN_USE, index)
     executed = [index for index in unsure if _may_run(references, index)]
     yield from _taken_addresses(references, executed, varying)
+    yield from _displaced_halves(references)
     for index, statement in source.select(Kind.DIRECTIVE):
         # With other encodings, an offset that now happens to reach a label would not.
         if statement.word in DATA_WORDS and _OFFSET.search(statement.text):
@@ -40,6 +51,17 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
         # The assembler puts this relocation at a distance from a label, whatever stands there.
         if statement.word == ".reloc" and re.search("[-+]", statement.text.partition(",")[0]):
             yield Frozen(EVERYWHERE, Reason.UNLABELLED, index)
+
+
+def _displaced_halves(references: References) -> Iterator[Frozen]:
+    """GNU as adds the offset in `%pcrel_lo(1b) + 8`, while LLVM may drop it."""
+    source, syntax = references.source, references.code.isa.syntax
+    has_offset = re.compile(rf"(?:{syntax.anchor})\s*\)?\s*[-+]").search
+    if any(map(has_offset, references.definitions.indirect())):
+        yield Frozen(EVERYWHERE, Reason.UNLABELLED, 0)
+    elif references.code.isa.addressing.upper_part and has_offset(source.text):
+        found = (at for at, one in enumerate(source.statements) if has_offset(one.text))
+        yield from (Frozen(EVERYWHERE, Reason.UNLABELLED, at) for at in found)
 
 
 def _may_run(references: References, index: int) -> bool:
@@ -66,11 +88,52 @@ def _taken_addresses(
                     yield Frozen(elf.section_around(atom.offset), Reason.UNSEEN_USE, cause)
 
 
+def _lines(references: References, text: str) -> Iterator[str]:
+    """A statement and those of its macros, without their labels."""
+    bodies = (one.hollow for one in references.definitions.macros_of(text))
+    lines = (text, *(line for body in bodies for line in body.split("\n")))
+    return (_LABELS.sub("", line) for line in lines)
+
+
+def _may_count_distance(references: References, text: str, index: int) -> bool:
+    """Whether it may hold an instruction that reaches code by a number, as `b #16` does."""
+    isa, source = references.code.isa, references.source
+    is_code = source.statements[index].section in source.code_sections
+    arguments = "".join(text.split(None, 1)[1:])
+    for line in _lines(references, text):
+        word, *rest = line.split(None, 1) or [""]
+        if found := re.match(isa.syntax.relative, line, re.I):
+            operand = arguments if found["place"].strip("# ") == HOLE else found["place"]
+        elif is_code and word.lower() in _ENCODINGS and not _is_straight(isa, word, "".join(rest)):
+            operand = " ".join(filter(references.labels.places.get, WORD.findall(line)))
+        else:
+            continue
+        if not any(_may_be_label(references, name) for name in _NAME.findall(operand)):
+            return True
+    return False
+
+
+def _may_be_label(references: References, name: str) -> bool:
+    if name[0].isdigit():
+        return bool(re.fullmatch(r"\d+[bf]", name))
+    is_register = name.lower() == "rip" or references.code.isa.register(name.lower()) is not None
+    return not (is_register or name == HOLE or name in references.definitions.table)
+
+
+def _is_straight(isa: Target, word: str, numbers: str) -> bool:
+    """Whether data spells whole instructions that name no address."""
+    try:
+        size = {".byte": 1, ".inst": 4, ".long": 4, ".4byte": 4}[word.lower()]
+        code = b"".join(int(one, 0).to_bytes(size, "little") for one in numbers.split(","))
+    except (KeyError, ValueError, OverflowError):
+        return False
+    found = tuple(isa.decode(code))
+    return not (is_pc_relative(found) or any(one.barrier is Barrier.UNDECODED for one in found))
+
+
 def _uses(references: References, text: str, index: int) -> Iterator[Frozen]:
     given = _code_named(references, text, index)
-    bodies = (one.hollow for one in references.definitions.macros_of(text))
-    for line in (text, *(line for body in bodies for line in body.split("\n"))):
-        line = _LABELS.sub("", line)
+    for line in _lines(references, text):
         named = _code_named(references, line, index) + given * (HOLE in line)
         if named and not _is_harmless(references, line, index):
             for address in named:

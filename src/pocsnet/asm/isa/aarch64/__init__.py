@@ -12,6 +12,8 @@ _FIELDS = {
 }
 _LITERAL = target.Field(0, 2, (5, 19), (0, 0))
 
+_BRANCHES = r"bl?|[ct]bn?z|bc?\.?(eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le|al)"
+
 TARGET = target.Target(
     name="aarch64",
     register_names=decoder.NAMES,
@@ -36,7 +38,8 @@ TARGET = target.Target(
             # A function may be named like a register.
             ("", r"(b(?<=\sb)l?[ \t]++)([bhsdqvwx]\d\d?|sp|fp|lr);", r"\1(\2);"),
         ],
-        branches=r"bl?|[ct]bn?z|bc?\.?(eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le|al)",
+        branches=_BRANCHES,
+        relative=rf"(?:{_BRANCHES}|adrp?|ldr|ldrsw|prfm)\s(?:[^,[]*,)*(?P<place>[^,[=]+)$",
         anchor=NOTHING,
         fixed_encodings=(),
         results_come_last=lambda statement: False,
@@ -69,8 +72,9 @@ TARGET = target.Target(
         }
     ),
     addressing=target.Addressing(
-        copies=r"mov|fmov|[su]mov|f?csel|ins|dup|ext|zip[12]|[su]xt[bhw]"
-        r"|(ld|st|prf|swp|cas)(?!add|clr|eor|set|[su]m)\S*",
+        # Only whole 64-bit lanes: narrower ones can splice an address from parts.
+        copies=r"(?!.*\.[bhs] ?\}?\[)(mov|fmov|[su]mov|f?csel|ins|dup|[su]xt[bhw]"
+        r"|ext(?=.*#8$)|zip[12](?=.*\.2d$)|(ld|st|prf|swp|cas)(?!add|clr|eor|set|[su]m)\S*)",
         ignores_operands=NOTHING,
         sum=decoder.sum_of,
         displacement=decoder.displacement,

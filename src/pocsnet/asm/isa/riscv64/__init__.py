@@ -7,6 +7,8 @@ from pocsnet.asm.isa.target import NOTHING, Relocation, numbered
 
 _mask = target.register_masks(decoder.NAMES)
 
+_BRANCHES = r"j|jal|jump|call|tail|b(eq|ne|lt|ge|gt|le)[uz]?"
+
 TARGET = target.Target(
     name="riscv64",
     register_names=decoder.NAMES,
@@ -33,7 +35,8 @@ TARGET = target.Target(
             ("", r'(\.attribute[ \t]++(?:arch|5), *"rv64i)2p0', r"\g<1>2p1_zicsr_zifencei"),
             (".attribute", r"(?<=_[a-z])\d+p\d+(?=[_\"])", ""),
         ],
-        branches=r"j|jal|jump|call|tail|b(eq|ne|lt|ge|gt|le)[uz]?",
+        branches=_BRANCHES,
+        relative=rf"(?:c\.)?(?:{_BRANCHES}|auipc)\s(?:.*,)?(?P<place>[^,]+)$",
         anchor=r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*([\w.$]+)",
         fixed_encodings=("c.",),
         results_come_last=lambda statement: False,

@@ -49,6 +49,7 @@ TARGET = target.Target(
             (".intel_syntax", r"movsx(\s+r\w+,\s*(?:e\w\w\b|r\d+d\b|DWORD ))", r"movsxd\1"),
         ],
         branches=r"j[a-z]+|callq?|loop[a-z]*",
+        relative=r".*?[\s,](?P<place>[^\s,]*(?:\(%rip\)|\[[^]]*\brip\b[^]]*\]))",
         anchor=NOTHING,
         fixed_encodings=(),
         results_come_last=lambda statement: "%" in statement and "[" not in statement,
@@ -80,8 +81,9 @@ TARGET = target.Target(
         }
     ),
     addressing=target.Addressing(
-        copies=r"v?(mov|punpck[lh]qdq|unpck[lh]pd|shufpd|pshufd|pinsrq|pextrq|pbroadcastq)\w*"
-        r"|(v(insert|extract|broadcast)|cmov|prefetch)\w*|cdqe|push|pop|leave|(lock )?(cmp)?xchg",
+        copies=r"v?(mov(?!ss [^[]*$)|punpck[lh]qdq|unpck[lh]pd|shufpd|pshufd|pinsrq|pextrq)\w*"
+        r"|(v(insert[fi]|extract|broadcast|pbroadcastq)|cmov|prefetch)\w*"
+        r"|cdqe|push|pop|leave|(lock )?(cmp)?xchg",
         ignores_operands=r"(sbb|v?pcmpeq\w) (\w+, )?(\w+), \3$|or \w+, 0xf{8,}$|and \w+, 0x0$",
         sum=decoder.sum_of,
         displacement=decoder.displacement,

@@ -1,0 +1,66 @@
+"""Text whose meaning the assembled object does not show: other branches, and open names."""
+
+import pytest
+from shuffling import movable, read
+
+RUNS = {
+    "aarch64": "neg x6, x6\nneg x7, x7\nneg x8, x8\nneg x9, x9\n",
+    "riscv64": "neg a2, a2\nneg a3, a3\nneg a4, a4\nneg a5, a5\n",
+    "x86_64": "not %r8\nnot %r9\nnot %r10\nnot %r11\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("isa", "moves", "unseen"),
+    [
+        ("aarch64", False, "cbnz x0, #16"),
+        ("aarch64", False, "adr x1, 16; br x1"),
+        ("aarch64", False, ".inst 0x14000003"),
+        ("aarch64", False, "b SKIP"),
+        ("aarch64", False, "go 12"),
+        ("aarch64", True, "go other"),
+        ("aarch64", True, "tbz x0, #3, 1f"),
+        ("aarch64", True, "ldr x0, [x1, #8]; ldr x0, [x1], #8; ldr x0, =8"),
+        ("aarch64", True, ".inst 0xd503245f"),
+        ("riscv64", False, "auipc t1, 0; jr 16(t1)"),
+        ("riscv64", False, "c.beqz a0, 6"),
+        ("riscv64", True, "call other; bnez a0, 1f"),
+        ("x86_64", False, "lea 8(%rip), %rax; jmp *%rax"),
+        ("x86_64", False, ".byte 0xeb, 6"),
+        ("x86_64", False, ".byte 0xeb; .byte 6"),
+        ("x86_64", True, ".byte 243, 15, 30, 250"),
+        ("x86_64", True, "mov other+8(%rip), %rax; jmp *%rax"),
+    ],
+)
+def test_a_distance_in_another_branch_holds_the_file(isa, moves, unseen):
+    head = "#define SKIP 12\n.macro go to\nb \\to\n.endm\n"
+    text = f"{head}f:\n#ifdef OTHER\n{unseen}\n#endif\n{RUNS[isa]}1: ret\n"
+    assert bool(movable(read(text, isa, "a.S"))) == moves
+
+
+def test_a_distance_that_a_conditional_chooses_holds_the_file():
+    choice = "#ifdef OTHER\n#define SKIP 6\n#else\n#define SKIP 0\n#endif\n"
+    text = f"{choice}f: .byte 0xeb, SKIP\n1: {RUNS['x86_64']}jz 1b\nret\n"
+    assert movable(read(text, "x86_64", "a.S")) == set()
+
+
+@pytest.mark.parametrize("test", [".ifb \\m", ".ifc \\m,fast"])
+@pytest.mark.parametrize(("call", "moves"), [("m MODE", False), ("outer", False), ("m x1", True)])
+def test_a_macro_that_tests_an_open_name_stays_put(test, call, moves):
+    macros = f".macro m m\n{test}\nneg x6, x6\n.else\nneg x7, x7\n.endif\n.endm\n"
+    text = f"{macros}.macro outer\nm MODE\n.endm\nf: mov x6, #1\n{call}\nret\n"
+    assert bool(movable(read(text, name="a.S"))) == moves
+    assert movable(read(text, name="a.s"))
+
+
+def test_an_include_may_end_in_a_prefix(tmp_path):
+    (tmp_path / "smp.h").write_text("#ifdef SMP\nlock\n#endif\n")
+    text = 'f:\n#include "smp.h"\nincl (%rdi)\nnot %r8\nnot %r9\nret\n'
+    assert movable(read(text, "x86_64", str(tmp_path / "a.S"))) == {"not %r8", "not %r9"}
+
+
+@pytest.mark.parametrize(("first", "moves"), [("#define R x6", False), ("", True)])
+def test_a_guard_may_choose_between_two_definitions(first, moves, tmp_path):
+    (tmp_path / "r.h").write_text("#ifndef R_H\n#define R_H\n#undef R\n#define R x7\n#endif\n")
+    text = f'{first}\n#include "r.h"\n.globl f\nf: mov x6, #1\nneg R, R\nret\n'
+    assert bool(movable(read(text, name=str(tmp_path / "a.S")))) == moves
