@@ -8,6 +8,7 @@ compile it. Needs GCC for each target, all extras and an idle machine.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import re
@@ -293,6 +294,7 @@ def main() -> None:
     parser.add_argument("--corpus-name", default="a folder of compiler output")
     parser.add_argument("--project-name", default="a folder of C files")
     arguments = parser.parse_args()
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as pip does when it installs the package
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{os.cpu_count()} virtual cores of an {model[1] if model else platform.machine()}"
 
