@@ -50,6 +50,8 @@ RUNS = {
     ("isa", "moves", "callee"),
     [
         ("x86_64", False, "addq $3, (%rsp); ret"),
+        ("x86_64", False, "pushfq; addq $3, 8(%rsp); popfq; ret"),
+        ("x86_64", False, "enter $16, $0; addq $3, 8(%rbp); leave; ret"),
         ("x86_64", False, "push %rbp; mov %rsp, %rbp; push %rbx; incq 8(%rbp); leave; ret"),
         ("x86_64", False, "pop %rax; add $3, %rax; jmp *%rax"),
         ("x86_64", False, "pop %rax; add $3, %rax; push %rax; ret"),
@@ -262,3 +264,9 @@ def test_a_narrow_lane_changes_an_address(isa, moves, change):
     }
     text = f"f: {around[isa].format(change)}\n.globl g\ng: {RUNS[isa]}\n"
     assert (RUNS[isa].split(";")[0] in movable(read(text, isa))) == moves
+
+
+@pytest.mark.parametrize(("target", "moves"), [("__start_hooks+3", False), ("__start_other", True)])
+def test_the_linker_names_the_start_of_a_section(target, moves):
+    text = f'f: jmp {target}\n.section hooks, "ax"\n{RUNS["x86_64"]}\n'
+    assert bool(movable(read(text, "x86_64"))) == moves

@@ -3,6 +3,8 @@
 import pytest
 from shuffling import movable, read
 
+from pocsnet.errors import InputError
+
 RUNS = {
     "aarch64": "neg x6, x6\nneg x7, x7\nneg x8, x8\nneg x9, x9\n",
     "riscv64": "neg a2, a2\nneg a3, a3\nneg a4, a4\nneg a5, a5\n",
@@ -64,3 +66,21 @@ def test_a_guard_may_choose_between_two_definitions(first, moves, tmp_path):
     (tmp_path / "r.h").write_text("#ifndef R_H\n#define R_H\n#undef R\n#define R x7\n#endif\n")
     text = f'{first}\n#include "r.h"\n.globl f\nf: mov x6, #1\nneg R, R\nret\n'
     assert bool(movable(read(text, name=str(tmp_path / "a.S")))) == moves
+
+
+def test_another_branch_may_end_in_a_prefix():
+    text = "f:\n#ifdef SMP\nlock\n#else\nnop\n#endif\nincl (%rdi)\nnot %r8\nnot %r9\nret\n"
+    assert movable(read(text, "x86_64", "a.S")) == {"not %r8", "not %r9"}
+
+
+def test_a_constant_in_an_immediate_says_nothing_of_the_load():
+    code = "f: mov %rdi, cur(%rip)\ncmpq $msg, cur(%rip)\nret\ncur: .quad 0\n"
+    text = f'.section .rodata\nmsg: .byte 0\n.section .wtext, "awx"\n{code}'
+    assert movable(read(text, "x86_64")) == set()
+
+
+@pytest.mark.needs("clang-22")
+def test_relocations_in_another_format_are_refused():
+    command = ("clang-22", "-c", "-Wa,--crel,--allow-experimental-crel", "--target=x86_64-linux")
+    with pytest.raises(InputError, match="CREL"):
+        read("f: mov $g, %eax\nret\n", "x86_64", command=command)

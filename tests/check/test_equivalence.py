@@ -180,3 +180,15 @@ def test_what_seems_to_carry_no_meaning_may_reach_the_object(name, text, old, ne
     program = read(text, name=name)
     assert not differences(program, program.reread(text), Constraints())
     assert differences(program, program.reread(text.replace(old, new)), Constraints())
+
+
+@pytest.mark.parametrize(
+    "way_out",
+    [
+        ".data\n.ifdef X\n.section .debug_info\n.endif",
+        ".section .debug_info\n.rodata",
+        ".section .debug_info\n.rept 1\n.data\n.endr",
+    ],
+)
+def test_data_after_a_debug_section_counts(way_out):
+    assert not proved(f"f: ret\n{way_out}\nt: .long 1\n", f"f: ret\n{way_out}\nt: .long 2\n")

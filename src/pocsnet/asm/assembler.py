@@ -114,6 +114,8 @@ def assemble(text: str, isa: Target, assembler: Assembler, preprocess: bool) -> 
         data = output.read_bytes() if output.exists() else b""
     if not data.startswith(elf.MAGIC) or (result := elf.read_object(data)).machine != isa.name:
         raise AssemblyError(f"{command[0]} did not write a 64-bit ELF object for {isa.name}")
+    if not set(elf.OTHER_RELOCATIONS).isdisjoint(result.sections["type"].tolist()):
+        raise AssemblyError(f"{command[0]} wrote REL or CREL relocations; only RELA can be checked")
     return result
 
 

@@ -19,3 +19,11 @@ _DWARF = """
 """
 # Only a debugger reads these. A user's own section may have the same prefix.
 DEBUG_SECTIONS = frozenset(f".debug_{name}{end}" for name in _DWARF.split() for end in ("", ".dwo"))
+# Those that compilers write in them, and whose effect on the choice of section is known.
+DEBUG_WORDS = NEUTRAL.union(
+    SECTION_WORDS,
+    DATA_WORDS,
+    STRING_WORDS,
+    SYMBOL_ASSIGNMENTS,
+    ".uleb128 .sleb128 .zero .space .file .loc .reloc .dtprelword .dtpreldword".split(),
+)

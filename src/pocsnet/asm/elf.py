@@ -25,6 +25,7 @@ WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 
 # The sections that only describe the code.
 GENERATED = {name.encode() for name in (*DEBUG_SECTIONS, ".debug_frame", ".eh_frame", ".sframe")}
 ATTRIBUTES = 0x70000003
+OTHER_RELOCATIONS = (9, 0x40000014)  # REL and CREL, which are not read
 _ESCAPE = 0xFFFF
 _OFFSET_BITS = 40
 _ZERO = 1 << _OFFSET_BITS - 1  # a negative offset stays in its section

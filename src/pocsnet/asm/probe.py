@@ -24,7 +24,7 @@ _LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 _DISTANCE = re.compile(
     r"%\w+_lo\(|-[\s(]*(?:(?![vz]\d)[A-Za-z_.]|\d+[bf]\b)|(?<![\w.)])\.(?![\w\\])"
 )
-_RELOCATED, _CONSTANT, _WRITABLE, _LOW_PART, _THREAD_LOCAL = 1, 2, 4, 8, 16
+_RELOCATED, _CONSTANT, _WRITABLE, _LOW_PART, _THREAD_LOCAL, _RELATIVE = 1, 2, 4, 8, 16, 32
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,7 @@ def _relocation_kinds(
         _CONSTANT: constant,
         _WRITABLE: ~constant & ~is_kind(Relocation.PAIRED_LOW),
         _LOW_PART: is_kind(Relocation.LOW, Relocation.GOT_LOW, Relocation.PAIRED_LOW),
+        _RELATIVE: is_kind(Relocation.RELATIVE, Relocation.GOT),
         _THREAD_LOCAL: (info & 15 == elf.THREAD_LOCAL_SYMBOL)
         | (result.sections["flags"][homes] & elf.THREAD_LOCAL_SECTION != 0),
     }
@@ -192,4 +193,4 @@ def _loads_only_its_symbol(instructions: tuple[Instruction, ...], isa: Target, k
         is_pair = len(address) == 1 and upper.mnemonic in isa.addressing.upper_part
         return is_pair and upper.writes == 1 << load.accesses[0].base
     # Otherwise the symbol may be an immediate, or a displacement from any pointer.
-    return load.pc_relative or bool(kinds & _LOW_PART)
+    return bool(kinds & (_RELATIVE if load.pc_relative else _LOW_PART))

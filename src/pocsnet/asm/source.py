@@ -17,7 +17,7 @@ from sys import intern
 
 import numpy as np
 
-from pocsnet.asm.directives import DEBUG_SECTIONS, SECTION_WORDS
+from pocsnet.asm.directives import DEBUG_SECTIONS, DEBUG_WORDS, SECTION_WORDS
 from pocsnet.asm.isa.target import Comments
 from pocsnet.errors import InputError
 
@@ -281,8 +281,11 @@ class _Context:
 
     def statement(self, raw: str, group: int) -> tuple[Statement, bool]:
         """What a group of the pattern has matched, and whether that is one of `Phrases`."""
-        section = self.section
         kind, body, word = (_LABEL, raw, "") if group == 2 else _parse(raw, group == 1)
+        if self.in_debug and word and word not in DEBUG_WORDS:
+            self.section = ""  # a macro, an include or a conditional may lead anywhere
+            self._settle()
+        section = self.section
         if group == 1:
             return Statement(kind, body, word, section), False
         if self.depth or (word in TEMPLATE_DEPTH and TEMPLATE_DEPTH[word] == 1):
@@ -295,8 +298,6 @@ class _Context:
             kind, body = Kind.TEMPLATE, body if word else f"{body}:"
         elif word in SECTION_WORDS:
             self._change_section(word, body)
-        elif self.in_debug and (kind is _INSTRUCTION or word == ".include"):
-            self.section = ""  # a macro or an included file may lead anywhere
         elif word == ".subsection":
             self.previous = section
         elif self.in_debug and (not word or _DEBUG_RUN.fullmatch(body + "\n")):

@@ -30,7 +30,7 @@ _TYPE_CHECK_LENGTH = 3  # the expected hash, its comparison with the callee's, a
 _NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
 _NO_EFFECT = NEUTRAL | SECTION_WORDS
 _NO_BYTES = re.compile(
-    r"=|#(?!include).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|endif|arch\w*|cpu|attribute|ident"
+    r"=|#(?!include).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|arch\w*|cpu|attribute|ident"
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
@@ -219,6 +219,8 @@ def _beside_unknowns(
             if labels.uses.get(index, branch) is not branch and index not in harmless:
                 pending = Reason.NAMED
                 yield previous, pending
+        elif word[1:] == "endif":  # any branch may end in a prefix
+            pending = Reason.BESIDE_UNKNOWN
         elif not _NO_BYTES.fullmatch(word):
             pending = Reason.BESIDE_UNKNOWN
             yield previous, pending

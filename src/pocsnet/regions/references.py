@@ -233,6 +233,12 @@ class References:
             end = address + len(code.instructions[address].code)
             if any(map(self._is_in_step, range(address, end))):
                 yield range(address, end), Reason.OVERLAP, address
+        for section, name in enumerate(self.object.section_names):
+            span = self.object.span(section)
+            if name.isascii() and self.object.is_executable(span.start):
+                # The linker defines these, so the object shows them as another file's.
+                bounds = (self.symbols.get(f"__{end}_{name.decode()}") for end in ("start", "stop"))
+                yield from [(span, Reason.UNLABELLED, span.start)] * any(bounds)
         for origin, target in loose:
             is_labelled = target in self.landmarks.table_labels or not self._is_in_step(target)
             is_labelled |= target in self.typed and target in self._code_labels

@@ -285,8 +285,12 @@ def _prefetched(decoded: iced.Instruction) -> Access:
 
 def _moves(decoded: iced.Instruction, mnemonic: str) -> tuple[Move, ...]:
     register = decoded.op0_register
-    if mnemonic == "push" or (mnemonic == "pop" and _NUMBER_OF.get(register) != RSP):
+    if mnemonic.startswith("push") or (
+        mnemonic in ("pop", "popf", "popfq") and _NUMBER_OF.get(register) != RSP
+    ):
         return (Move(RSP, RSP, decoded.stack_pointer_increment),)
+    if decoded.code == iced.Code.ENTERQ_IMM16_IMM8:
+        return Move(RBP, RSP, -8), Move(RSP, RSP, decoded.stack_pointer_increment)
     if decoded.code == iced.Code.LEAVEQ:
         return (Move(RSP, RBP, 8),)
     if register not in _FULL:
