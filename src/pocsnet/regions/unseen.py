@@ -116,7 +116,8 @@ def _may_count_distance(references: References, text: str, index: int) -> bool:
 def _may_be_label(references: References, name: str) -> bool:
     if name[0].isdigit():
         return bool(re.fullmatch(r"\d+[bf]", name))
-    is_register = name.lower() == "rip" or references.code.isa.register(name.lower()) is not None
+    isa = references.code.isa
+    is_register = name.lower() == isa.syntax.program_counter or isa.register(name) is not None
     return not (is_register or name == HOLE or name in references.definitions.table)
 
 

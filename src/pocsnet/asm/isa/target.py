@@ -39,6 +39,7 @@ class Syntax(NamedTuple):
     respellings: Sequence[tuple[str, str, str]]
     branches: str  # the mnemonics of direct branches and calls
     relative: str  # a statement whose operand `place` counts from its own address
+    program_counter: str | None  # its name in such an operand
     anchor: str  # group 1 is a label that names the first half of a pc-relative pair
     fixed_encodings: tuple[str, ...]  # the prefixes of mnemonics that take only some registers
     results_come_last: Callable[[str], bool]  # in this statement, with its aliases resolved

@@ -40,6 +40,7 @@ TARGET = target.Target(
         ],
         branches=_BRANCHES,
         relative=rf"(?:{_BRANCHES}|adrp?|ldr|ldrsw|prfm)\s(?:[^,[]*,)*(?P<place>[^,[=]+)$",
+        program_counter=None,
         anchor=NOTHING,
         fixed_encodings=(),
         results_come_last=lambda statement: False,

@@ -37,6 +37,7 @@ TARGET = target.Target(
         ],
         branches=_BRANCHES,
         relative=rf"(?:c\.)?(?:{_BRANCHES}|auipc)\s(?:.*,)?(?P<place>[^,]+)$",
+        program_counter=None,
         anchor=r"%(?:pcrel_lo|tlsdesc_\w+_lo|tlsdesc_call)\(\s*([\w.$]+)",
         fixed_encodings=("c.",),
         results_come_last=lambda statement: False,

@@ -50,6 +50,7 @@ TARGET = target.Target(
         ],
         branches=r"j[a-z]+|callq?|loop[a-z]*",
         relative=r".*?[\s,](?P<place>[^\s,]*(?:\(%rip\)|\[[^]]*\brip\b[^]]*\]))",
+        program_counter="rip",
         anchor=NOTHING,
         fixed_encodings=(),
         results_come_last=lambda statement: "%" in statement and "[" not in statement,
