@@ -13,6 +13,7 @@ STRING_WORDS = frozenset(".ascii .asciz .string .base64 .ident".split())
 INCLUDES = frozenset({".include", "#include", "#include_next"})
 SYMBOL_ASSIGNMENTS = frozenset("= .set .equ .equiv .eqv .weakref".split())
 DEFINING = INCLUDES | SYMBOL_ASSIGNMENTS  # those that can define a label without a colon
+UNWIND_SECTIONS = (".debug_frame", ".eh_frame", ".sframe")
 _DWARF = """
     abbrev addr aranges gnu_pubnames gnu_pubtypes info line line_str loc loclists macinfo macro
     names pubnames pubtypes ranges rnglists str str_offsets types

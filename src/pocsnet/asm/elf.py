@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pocsnet.asm.directives import DEBUG_SECTIONS
+from pocsnet.asm.directives import DEBUG_SECTIONS, UNWIND_SECTIONS
 from pocsnet.asm.isa import ELF_MACHINES
 from pocsnet.asm.source import decode, encode
 
@@ -23,7 +23,7 @@ SYMBOL_TABLE, STRING_TABLE, RELOCATIONS, NO_BYTES, EXTENDED_INDICES = 2, 3, 4, 8
 OBJECT_SYMBOL, FUNCTION_SYMBOL, FILE_SYMBOL, THREAD_LOCAL_SYMBOL, RESOLVER_SYMBOL = 1, 2, 4, 6, 10
 WRITABLE_SECTION, LOADED_SECTION, CODE_SECTION, THREAD_LOCAL_SECTION = 1, 2, 4, 0x400
 # The sections that only describe the code.
-GENERATED = {name.encode() for name in (*DEBUG_SECTIONS, ".debug_frame", ".eh_frame", ".sframe")}
+GENERATED = {name.encode() for name in (*DEBUG_SECTIONS, *UNWIND_SECTIONS)}
 ATTRIBUTES = 0x70000003
 OTHER_RELOCATIONS = (9, 0x40000014)  # REL and CREL, which are not read
 _ESCAPE = 0xFFFF

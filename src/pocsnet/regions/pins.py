@@ -10,7 +10,7 @@ import numpy as np
 
 from pocsnet.asm import elf
 from pocsnet.asm.agreement import disputed
-from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS, SYMBOL_ASSIGNMENTS
+from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS, SYMBOL_ASSIGNMENTS, UNWIND_SECTIONS
 from pocsnet.asm.fences import fenced
 from pocsnet.asm.isa.instruction import NEVER_FALLS
 from pocsnet.asm.isa.target import Relocation, Target
@@ -34,7 +34,7 @@ _NO_BYTES = re.compile(
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
-_UNWIND_SECTION = r'(?i)\.(push)?section\s*"?\.(eh_frame|debug_frame|sframe)\b'
+_UNWIND_SECTION = rf'(?i)\.(push)?section\s*"?({"|".join(map(re.escape, UNWIND_SECTIONS))})\b'
 _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 
 

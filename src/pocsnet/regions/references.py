@@ -238,7 +238,8 @@ class References:
             if name.isascii() and self.object.is_executable(span.start):
                 # The linker defines these, so the object shows them as another file's.
                 bounds = (self.symbols.get(f"__{end}_{name.decode()}") for end in ("start", "stop"))
-                yield from [(span, Reason.UNLABELLED, span.start)] * any(bounds)
+                if any(bounds):
+                    yield span, Reason.UNLABELLED, span.start
         for origin, target in loose:
             is_labelled = target in self.landmarks.table_labels or not self._is_in_step(target)
             is_labelled |= target in self.typed and target in self._code_labels
