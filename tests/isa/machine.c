@@ -125,7 +125,7 @@ int main(void) {
     static uint8_t signal_stack[1 << 17];
     static const int signals[] = {SIGUSR1, SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGTRAP};
     struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    int fixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    int fixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
     if (mmap(code, CODE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC, fixed, -1, 0) != code) return 1;
     if (mmap(memory, PAGES, PROT_READ | PROT_WRITE, fixed, -1, 0) != memory) return 1;
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);

@@ -11,8 +11,9 @@ import pytest
 
 from pocsnet.asm.isa import get_isa
 
-CODE_ADDRESS = 0x2000_0000
-MEMORY_ADDRESS = 0x3000_0000
+# Linux starts the heap at random in the gigabyte after the program, so these lie above that.
+CODE_ADDRESS = 0x6000_0000
+MEMORY_ADDRESS = 0x7000_0000
 MEMORY_BYTES = 1024
 
 REGISTER_BYTES = {
