@@ -72,6 +72,23 @@ def is_cpu_file(name: str) -> bool:
     return name.lower().endswith(".toml") or "/" in name
 
 
+def cpu_lineage(cpu: str) -> Iterator[str | Path]:
+    """The files that describe a CPU, then the name of the shipped one that they extend."""
+    folder, seen = Path(), set()
+    while is_cpu_file(cpu):
+        import tomllib
+
+        yield (path := folder / cpu)
+        if (place := (os.path.realpath(path.parent), path.name)) in seen or not path.is_file():
+            return
+        seen.add(place)
+        try:
+            cpu, folder = str(tomllib.loads(path.read_text("utf-8-sig"))["extends"]), path.parent
+        except (OSError, ValueError, RecursionError, KeyError):  # loading reports any error
+            return
+    yield cpu
+
+
 def is_writable(path: Path) -> bool:
     """A file that nobody may write is read-only for the superuser too."""
     return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)

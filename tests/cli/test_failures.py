@@ -116,16 +116,29 @@ def test_a_replaced_file_keeps_its_owner(may_chown, tmp_path, monkeypatch):
     assert path.read_text() == "newer"
 
 
-@pytest.mark.parametrize("output", ["inner.inc", "data.bin", "profile.txt"])
-def test_a_result_never_replaces_a_file_that_is_read(output, tmp_path):
-    files = {
-        "a.s": '.include "inner.inc"\nf: ret\n',
-        "inner.inc": '.data\n.incbin "data.bin"\n.text\n',
-        "data.bin": "bytes",
-        "profile.txt": "1 f\n",
-    }
+READ = {
+    "a.s": '.include "inner.inc"\n.macro table n\n.include "tables/t\\n\\().inc"\n.endm\n'
+    "table 3\nf: ret\n",
+    "inner.inc": '.data\n.incbin "data.bin"\n.incbin "data.json"\n.text\n',
+    "tables/t3.inc": ".byte 3\n",
+    "data.bin": "bytes",
+    "data.json": "{}",
+    "profile.txt": "1 f\n",
+    "own.toml": 'format = 1\nextends = "base.toml"\nname = "own"\n',
+    "base.toml": 'format = 1\nextends = "cortex-a55"\nname = "base"\n',
+}
+
+
+@pytest.mark.parametrize(
+    ("option", "output"),
+    [*(("-o", name) for name in READ if name != "a.s"), ("--report", "data.json"), ("-o", "f.old")],
+)
+def test_an_output_replaces_no_file_that_is_read(option, output, tmp_path):
+    (tmp_path / "tables").mkdir()
+    files = READ | {"f.old": "an earlier result"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    words = ("schedule", "a.s", *A55, "--profile", "profile.txt", "-o", output)
-    assert "would overwrite" in pocsnet(*words, status=2, cwd=tmp_path).stderr
-    assert (tmp_path / output).read_text() == files[output]
+    words = ("schedule", "a.s", "--cpu", "own.toml", "--profile", "profile.txt", option, output)
+    done = pocsnet(*words, status=2 if output in READ else 0, cwd=tmp_path)
+    assert ("would overwrite" in done.stderr) == (output in READ)
+    assert ((tmp_path / output).read_text() == files[output]) == (output in READ)

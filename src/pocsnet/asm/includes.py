@@ -1,11 +1,9 @@
-"""Which files of a folder are parts of others, and so mean nothing on their own.
-
-Search paths and conditionals differ from build to build, so a file counts by its name alone.
-"""
+"""Which files may be parts of others, under any definitions."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from os.path import isfile, relpath
 from pathlib import Path
 
 from pocsnet.asm.assembler import Assembler
@@ -20,43 +18,72 @@ _INCLUDE = re.compile(
 )
 
 
-def files_read_by(sources: Iterable[Path], assembler: Assembler) -> dict[Path, Path]:
-    """The files that these name in includes, directly or not, each with one that names it."""
-    found: dict[Path, Path] = {}
-    waiting = [(path, path) for path in sources]
-    for source, path in waiting:  # it grows by what these include
-        folders = (Path(), source.parent, path.parent, *assembler.include)
-        for name in filter(None, _INCLUDE.findall(read_text(path))):
-            for other in {(folder / name).resolve() for folder in folders} - found.keys():
-                if other.is_file():
-                    found[other] = path
-                    waiting.append((source, other))
-    return found
+class _Includes:
+    """All that some files include. `locate` lists what a name may mean in a given file."""
+
+    def __init__(
+        self, roots: Iterable[Path], locate: Callable[[str, Path], Iterable[Path]]
+    ) -> None:
+        self.includers: dict[Path, Path] = {}  # by the real path of each included file
+        self.computing: Path | None = None  # a file that leaves a name to a macro
+        self.paths = [*filter(isfile, roots)]
+        seen = {path.resolve() for path in self.paths}
+        for path in self.paths:  # it grows by what these include
+            for name in _INCLUDE.findall(read_text(path)):
+                self.computing = self.computing or (None if name else path)
+                for found in filter(isfile, locate(name, path)):
+                    self.includers.setdefault(real := found.resolve(), path)
+                    self.paths += [] if real in seen else [found]
+                    seen.add(real)
+
+    def words(self, assembler: Assembler) -> Iterator[tuple[Path, set[str]]]:
+        """What a macro could build a name from, by file; nothing if no macro builds one."""
+        if self.computing:
+            texts = ((path, read_text(path)) for path in self.paths)
+            for path, text in ((self.computing, " ".join(assembler.define)), *texts):
+                yield path, {*re.findall(r"[\w-]+", text), *re.findall(r"\w+", text)}
+
+
+def read_by(
+    sources: Collection[Path], among: Collection[Path], assembler: Assembler
+) -> dict[Path, Path]:
+    """Those of the files that the sources may include, each with a file that does so."""
+    folders = {Path(), *(source.parent for source in sources), *assembler.include}
+    includes = _Includes(sources, lambda name, path: (at / name for at in {*folders, path.parent}))
+    found = {path: includes.includers.get(path.resolve()) for path in among}
+    if words := set[str]().union(*(each for _, each in includes.words(assembler))):
+        folders.update(path.parent for path in includes.paths)
+        for path in among:
+            if any(_is_spelled(relpath(path, folder), words) for folder in folders):
+                found[path] = found[path] or includes.computing
+    return {path: includer for path, includer in found.items() if includer}
+
+
+def _is_spelled(name: str, words: set[str]) -> bool:
+    """Whether each part of a name is one of the words, or two of them pasted together."""
+    return all(
+        part in words or any(part[:at] in words and part[at:] in words for at in range(len(part)))
+        for part in re.findall(r"\w+", name)
+    )
 
 
 def included_files(folder: Path, among: Collection[Path], assembler: Assembler) -> dict[Path, Path]:
-    """Those of the files that another file in the folder may include, each with one that does."""
+    """Those of the files that another file in the folder may include, each with one that does.
+
+    Search paths differ from build to build, so here a file counts by its name alone.
+    """
     by_name = defaultdict(list)
     for path in sorted(folder.rglob("*")):
         by_name[path.name].append(path)
-    waiting = [
-        path for group in by_name.values() for path in group if path.suffix.lower() in _SOURCES
-    ]
-    includers: dict[str, Path] = {}
-    computing, seen = None, set(waiting)
-    for path in waiting:  # it grows by what these include
-        for name in _INCLUDE.findall(read_text(path)) if path.is_file() else ():
-            computing = computing or (None if name else path)
-            includers.setdefault(Path(name).name, path)
-            found = {*by_name.get(Path(name).name, ()), *(one / name for one in assembler.include)}
-            waiting += sorted(found - seen)
-            seen |= found
-    if computing:
-        stems = {path.stem: path for path in among}
-        texts = ((path, read_text(path)) for path in waiting if path.is_file())
-        for path, text in ((computing, " ".join(assembler.define)), *texts):
-            for stem in stems.keys() & {*re.findall(r"[\w-]+", text), *re.findall(r"\w+", text)}:
-                if stems[stem] != path:
-                    includers.setdefault(stems[stem].name, computing)
-    targets = {path.resolve(): includers[path.name] for path in seen if path.name in includers}
-    return {path: targets[path.resolve()] for path in among if path.resolve() in targets}
+    includes = _Includes(
+        (path for group in by_name.values() for path in group if path.suffix.lower() in _SOURCES),
+        lambda name, _: (*by_name[Path(name).name], *(at / name for at in assembler.include)),
+    )
+    includers, stems = includes.includers, defaultdict(list)
+    for path in among:
+        stems[path.stem].append(path)
+    for path, words in includes.words(assembler):
+        for other in (other for stem in stems.keys() & words for other in stems[stem]):
+            if other != path and includes.computing:
+                includers.setdefault(other.resolve(), includes.computing)
+    return {path: includers[path.resolve()] for path in among if path.resolve() in includers}

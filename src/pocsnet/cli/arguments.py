@@ -1,11 +1,10 @@
 """Options that several commands share."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial, reduce, wraps
-from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -197,30 +196,3 @@ def read_input(path: Path) -> tuple[str, str]:
     if str(path) == "-":
         return read_text(0), "<stdin>"
     return read_text(path), str(path)
-
-
-def keep_sources(assembler: "Assembler", inputs: Collection[Path], outputs: Iterable[Path]) -> None:
-    """No result takes the place of an included file, nor an expansion that of its macros."""
-    from pocsnet.asm.includes import files_read_by
-
-    sources = {realpath("/dev/stdin" if str(path) == "-" else path) for path in inputs}
-    others = []
-    for output in filter(Path.is_file, outputs):
-        if realpath(output) not in sources:
-            others.append(output)
-        elif assembler.expand:
-            raise InputError(
-                f"--expand would replace {output} with a generated file, and lose its macros; "
-                "give -o another name"
-            )
-    includers = files_read_by(filter(Path.is_file, inputs), assembler) if others else {}
-    for output in others:
-        if includer := includers.get(output.resolve()):
-            raise InputError(f"the result would overwrite {output}, which {includer} includes")
-
-
-def check_report(report: Path | None, others: Iterable[Path | None]) -> None:
-    if report and report.suffix.lower() not in (".json", ".html"):
-        raise InputError(f"--report {report}: the name must end in .json or .html")
-    if report and realpath(report) in {realpath(path) for path in others if path}:
-        raise InputError(f"--report {report} would overwrite the input or the output")

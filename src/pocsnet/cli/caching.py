@@ -4,12 +4,12 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pocsnet
 from pocsnet.cli.compiler import expanded
-from pocsnet.files import is_cpu_file
+from pocsnet.files import cpu_lineage
 
 _PREPROCESSED_ASSEMBLY = (".S", ".sx", "assembler-with-cpp")
 
@@ -29,10 +29,11 @@ def ccache_environment(
     """
     own = [sys.executable, *sys.orig_argv[1 : -len(words)]]
     environment = dict(os.environ)
-    # It knows nothing of what a prefix does, but keeps each namespace apart.
+    # It knows nothing of what a prefix does, but keeps each namespace apart. Loading the CPU
+    # would take longer than the whole of a hit.
     added = {
         "CCACHE_PREFIX": _prefix(scratch / "cc", f"CCACHE_DISABLE=1 exec {shlex.join(own)}"),
-        "CCACHE_NAMESPACE": f"pocsnet-{_key(own, [*_lineage(cpu), *named])}",
+        "CCACHE_NAMESPACE": f"pocsnet-{_key(own, [*cpu_lineage(cpu), *named])}",
     }
     if any(word.endswith(_PREPROCESSED_ASSEMBLY) for word in expanded(words)):
         # A fence is a comment, so the preprocessor's output may be neither compiled nor looked up.
@@ -51,23 +52,6 @@ def _prefix(script: Path, command: str) -> str:
     script.write_bytes(os.fsencode(f'#!/bin/sh\n{command} "$@"\n'))
     script.chmod(0o700)
     return str(script)
-
-
-def _lineage(cpu: str) -> Iterator[str | Path]:
-    """A CPU and all that it extends. Loading it would take longer than the whole of a hit."""
-    folder, seen = Path(), set()
-    while is_cpu_file(cpu):
-        import tomllib
-
-        yield (path := folder / cpu)
-        if (place := (os.path.realpath(path.parent), path.name)) in seen or not path.is_file():
-            return
-        seen.add(place)
-        try:
-            cpu, folder = str(tomllib.loads(path.read_text("utf-8-sig"))["extends"]), path.parent
-        except (OSError, ValueError, RecursionError, KeyError):  # a miss reports any error
-            return
-    yield cpu
 
 
 def _key(command: Sequence[str], named: Sequence[str | Path | None]) -> str:

@@ -21,6 +21,7 @@ from pocsnet.cli.compiler import (
     through_assembly,
     with_options,
 )
+from pocsnet.cli.outputs import check_outputs
 from pocsnet.cli.progress import tell
 from pocsnet.cli.steps import Request, steps_of
 from pocsnet.errors import InputError
@@ -47,7 +48,7 @@ def cc(
 ) -> None:
     """Run a compiler, and schedule its output before it is assembled."""
     refuse_idle_reserve(chosen["rename"] or chosen["pipeline"], chosen["reserve"])
-    shared.check_report(report, [profile, *map(Path, words)])
+    check_outputs([*map(Path, words)], (), {"the profile": [profile]}, None, report)
     options, fallback, is_built = Options(**chosen), list(words), False
     if not shutil.which(words[0]):
         raise InputError(f"cannot run {words[0]}: there is no such program")

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pocsnet.cli import arguments as shared
+from pocsnet.cli.outputs import check_outputs
 from pocsnet.errors import InputError
+from pocsnet.files import cpu_lineage
 from pocsnet.options import Options, refuse_idle_reserve
 
 if TYPE_CHECKING:
@@ -49,12 +51,11 @@ def schedule(
     refuse_idle_reserve(options.rename, options.reserve)
     target = load_cpu(cpu)
     destinations, kept = _destinations(source, output, in_place, diff)
-    shared.keep_sources(assembler, destinations, filter(None, destinations.values()))
-    shared.check_report(report, [*destinations, *destinations.values(), profile])
+    cpu_files = [one for one in cpu_lineage(cpu) if isinstance(one, Path)]
+    others = {"the profile": [profile] if profile else [], "the CPU file": cpu_files}
+    check_outputs(destinations, destinations.values(), others, assembler, report)
     heat = None
     if profile:
-        if output and realpath(output) == realpath(profile):
-            raise InputError(f"-o {output} would overwrite the profile")
         from pocsnet.profiles import read_profile
 
         heat = read_profile(profile)

@@ -6,13 +6,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from pocsnet.cli import arguments as shared
+from pocsnet.cli.outputs import check_outputs
 from pocsnet.cli.progress import announce_compilation, described_bar, tell
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
@@ -52,9 +52,7 @@ def tune(
     refuse_idle_reserve(options.rename, options.reserve)
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be a positive number, not {seconds:g}")
-    if realpath(output) == realpath(bench):
-        raise InputError(f"-o {output} would overwrite the benchmark")
-    shared.keep_sources(assembler, [source], [output])
+    check_outputs([source, bench], [output], {"the benchmark": [bench]}, assembler)
     text, name = shared.read_input(source)
 
     from pocsnet.asm.expansion import require_same
