@@ -44,6 +44,7 @@ RUNS = {
     "x86_64": "not %r8; not %r9; ret",
     "aarch64": "neg x6, x6; neg x7, x7; ret",
 }
+SAVING = "stp x0, x30, [sp, #-16]!; bl 1f; ldp x0, x30, [sp], #16; ret"
 
 
 @pytest.mark.parametrize(
@@ -68,6 +69,15 @@ RUNS = {
         ("aarch64", True, "adrp x9, other; add x9, x9, :lo12:other; br x9"),
         ("aarch64", True, "add x0, x0, #1; ret; .globl h; h: br x0"),
         ("aarch64", False, "add x19, x30, #4; bl other; 1: br x19"),
+        ("x86_64", False, "call 1f; ret; 1: addq $3, 8(%rsp); ret"),
+        (
+            "x86_64",
+            False,
+            "call 1f; ret; 1: push %rax; call 2f; pop %rax; ret; 2: incq 24(%rsp); ret",
+        ),
+        ("x86_64", True, "push %rdi; call 1f; pop %rax; ret; 1: addq $3, 8(%rsp); ret"),
+        ("aarch64", False, f"{SAVING}; 1: ldr x9, [sp, #8]; add x9, x9, #4; str x9, [sp, #8]; ret"),
+        ("aarch64", True, f"{SAVING}; 1: ldr x9, [sp]; add x9, x9, #4; str x9, [sp]; ret"),
         ("aarch64", True, "str x30, [sp]; add x30, x0, x1; ldr x30, [sp]; ret"),
     ],
 )
@@ -254,6 +264,8 @@ def test_the_second_half_of_an_address_may_add_an_offset(low, command):
         ("aarch64", True, "ext v0.16b, v0.16b, v0.16b, #8"),
         ("aarch64", True, "zip1 v0.2d, v0.2d, v1.2d"),
         ("x86_64", False, "movss %xmm1, %xmm0"),
+        ("x86_64", False, "pshufd $0xe1, %xmm0, %xmm0"),
+        ("x86_64", True, "pshufd $0x44, %xmm0, %xmm0"),
         ("x86_64", True, "punpcklqdq %xmm1, %xmm0"),
     ],
 )
@@ -269,4 +281,10 @@ def test_a_narrow_lane_changes_an_address(isa, moves, change):
 @pytest.mark.parametrize(("target", "moves"), [("__start_hooks+3", False), ("__start_other", True)])
 def test_the_linker_names_the_start_of_a_section(target, moves):
     text = f'f: jmp {target}\n.section hooks, "ax"\n{RUNS["x86_64"]}\n'
+    assert bool(movable(read(text, "x86_64"))) == moves
+
+
+@pytest.mark.parametrize(("target", "moves"), [("public+3", False), ("other", True)])
+def test_the_linker_binds_a_versioned_name(target, moves):
+    text = f".globl g\n.symver g, public@@V1\nf: jmp {target}\ng: nop; {RUNS['x86_64']}\n"
     assert bool(movable(read(text, "x86_64"))) == moves

@@ -21,6 +21,7 @@ from pocsnet.regions.pointers import (
     Atom,
     Origin,
     Place,
+    Slot,
     State,
     Value,
     union,
@@ -49,6 +50,7 @@ class Function:
     has_frame: bool = False
     given: set[Atom] = field(default_factory=set)  # by any of its callers
     calls: dict[int, tuple[Run, Value]] = field(default_factory=dict)  # with the stack pointer
+    returns: set[Slot] = field(default_factory=set)  # where it keeps return addresses at its calls
 
 
 Work = Generator[Function, None, State | None]  # it yields the callees that have to be done first
@@ -289,6 +291,11 @@ class Interpreter:
             target, Function(target)
         )
         callee.calls[run.address] = run, state[self.isa.stack_pointer]
+        function.returns.update(
+            place
+            for place, value in state.values.items()
+            if not isinstance(place, int) and Atom(Origin.RETURN, function.entry) in value
+        )
         start = self._start(target)
         given = self._hand_over(state, start, target)
         if given or target not in callee.states:

@@ -24,6 +24,7 @@ from pocsnet.asm.source import Kind, Source
 from pocsnet.regions.code import Code, Field, Operand
 from pocsnet.regions.interpreter import UNREACHED, Interpreter, TooIntricateError
 from pocsnet.regions.pointers import STATIC, Atom, Origin, Value
+from pocsnet.regions.returns import stores_to_returns
 from pocsnet.regions.runs import Landmarks
 from pocsnet.regions.slicing import first_computed_jump
 
@@ -233,18 +234,24 @@ class References:
             end = address + len(code.instructions[address].code)
             if any(map(self._is_in_step, range(address, end))):
                 yield range(address, end), Reason.OVERLAP, address
-        for section, name in enumerate(self.object.section_names):
-            span = self.object.span(section)
-            if name.isascii() and self.object.is_executable(span.start):
-                # The linker defines these, so the object shows them as another file's.
-                bounds = (self.symbols.get(f"__{end}_{name.decode()}") for end in ("start", "stop"))
-                if any(bounds):
-                    yield span, Reason.UNLABELLED, span.start
+        for name, address in self._bound_by_linker():
+            if self.object.is_undefined(self.symbols.get(name, 0)):
+                yield elf.section_around(address), Reason.UNLABELLED, address
         for origin, target in loose:
             is_labelled = target in self.landmarks.table_labels or not self._is_in_step(target)
             is_labelled |= target in self.typed and target in self._code_labels
             if not (is_labelled or target in self._after_definitions):
                 yield elf.section_around(target), Reason.UNLABELLED, origin
+
+    def _bound_by_linker(self) -> Iterator[tuple[str, int]]:
+        """Names that the object leaves undefined, although they lead into its own code."""
+        for section, name in enumerate(self.object.section_names):
+            start = self.object.span(section).start
+            if name.isascii() and self.object.is_executable(start):
+                yield from ((f"__{end}_{name.decode()}", start) for end in ("start", "stop"))
+        for versioned, address in self.symbols.items():
+            if "@" in versioned and self.object.is_executable(address):
+                yield versioned.partition("@")[0], address
 
     def _named_by_step(
         self, index: int, address: int, operand: Operand
@@ -302,6 +309,8 @@ class References:
         )
         if jump := next(computed, None) or first_computed_jump(self.flow):
             yield EVERYWHERE, Reason.COMPUTED_JUMP, jump
+        for store in stores_to_returns(self.flow):
+            yield EVERYWHERE, Reason.ADDRESS_USED, store
 
     def _traced(self, values: Mapping[Value, int]) -> Iterator[tuple[int, Atom]]:
         """The atoms of these values and what they are loaded as, each with an instruction."""

@@ -82,7 +82,8 @@ TARGET = target.Target(
         }
     ),
     addressing=target.Addressing(
-        copies=r"v?(mov(?!ss [^[]*$)|punpck[lh]qdq|unpck[lh]pd|shufpd|pshufd|pinsrq|pextrq)\w*"
+        copies=r"v?(mov(?!ss [^[]*$)|punpck[lh]qdq|unpck[lh]pd|shufpd|pinsrq|pextrq)\w*"
+        r"|v?pshufd(?=.* 0x[4e]{2}$)"  # whole 64-bit lanes
         r"|(v(insert[fi]|extract|broadcast|pbroadcastq)|cmov|prefetch)\w*"
         r"|cdqe|push|pop|leave|(lock )?(cmp)?xchg",
         ignores_operands=r"(sbb|v?pcmpeq\w) (\w+, )?(\w+), \3$|or \w+, 0xf{8,}$|and \w+, 0x0$",
