@@ -288,3 +288,49 @@ def test_the_linker_names_the_start_of_a_section(target, moves):
 def test_the_linker_binds_a_versioned_name(target, moves):
     text = f".globl g\n.symver g, public@@V1\nf: jmp {target}\ng: nop; {RUNS['x86_64']}\n"
     assert bool(movable(read(text, "x86_64"))) == moves
+
+
+@pytest.mark.parametrize(
+    ("isa", "use"),
+    [
+        ("aarch64", "adr x1, {}; ldtr x0, [x1]"),
+        ("aarch64", "adr x1, {}; ld1b z0.b, p0/z, [x1]"),
+        ("riscv64", "lla a1, {}; vle32.v v1, (a1)"),
+        ("riscv64", "lla a1, {}; vmv.v.x v1, a1"),
+    ],
+)
+@pytest.mark.parametrize(("target", "moves"), [("g", False), ("v", True)])
+def test_an_instruction_with_unknown_effects_may_use_any_address(isa, use, target, moves):
+    work = KERNEL.replace("x", "a") if isa == "riscv64" else KERNEL
+    text = f".globl f, g; f: {use.format(target)}; ret; g: {work}; .data; v: .quad 0\n"
+    assert bool(movable(read(text, isa))) == moves
+
+
+@pytest.mark.parametrize(
+    ("moves", "code", "data"),
+    [
+        (True, "", "t: .word g - t"),
+        (False, "", "t: .word .Lm - t - 0x8"),
+        (False, "", "t: .word .Le - t - 16"),
+        (False, "", ".set E, g + 4; t: .word E - t"),
+        (False, "mov x2, #(g + 4 - t)", "t: .word 0"),
+        (False, "adr x1, t; ldrsw x2, [x1, x0]; add x0, x2, 4", ".section .rodata; t: .word g - ."),
+    ],
+)
+def test_a_distance_to_code_counts_without_a_relocation_too(moves, code, data):
+    text = (
+        f".globl f, g; f: {code}; ret; g: neg x6, x6; neg x7, x7; nop; .Lm: nop; ret; .Le: {data}\n"
+    )
+    assert ("neg x6, x6" in movable(read(text))) == moves
+
+
+@pytest.mark.parametrize("start", ["\\from", "v1_start"])
+def test_a_label_that_a_distance_names_holds_its_neighbours(start):
+    macro = f".macro measure to, from; mov $(\\to - {start}), %eax; .endm"
+    text = f"{macro}; f: v1_start: not %r8; not %r9; 1: ret; g: measure 1b, f; ret\n"
+    assert movable(read(text, "x86_64")) == set()
+
+
+def test_another_file_may_name_the_instruction_at_an_exported_label():
+    text = f".globl at; f: neg x2, x2; at: ldr x1, [x0]; {KERNEL}\n"
+    assert movable(read(text)) == {"neg x6, x6", "neg x7, x7"}

@@ -358,7 +358,7 @@ def test_statements_tile_any_text(isa, preprocessed):
     def facts(lexed):
         return [astuple(one) for one in lexed.statements], lexed.starts, lexed.cuts
 
-    parts = [*"\n\n;:#/*\"'\\(), \t\r=é", "/*", "*/", "//", "nop", "1:", ".macro m", ".endm"]
+    parts = [*"\n\n;:#/*\"'\\(), \t=é", "\r\n", "/*", "*/", "//", "nop", "1:", ".macro m", ".endm"]
     parts += ["#if", "# pocsnet: off", "#APP", ".section .debug_x", ".byte 1", ".popsection"]
     comments = get_isa(isa).syntax.comments
     rng, known = random.Random(0), source.Phrasebook(source.Phrases)
@@ -403,8 +403,9 @@ CPP_DOUBLING = "".join(f"#define M{n + 1} M{n}; M{n}\n" for n in range(60))
         ("a.s", "nop\n\0", "binary"),
         ("a.s", "nop\n" * 99 + "\0", "binary"),
         ("a.s", "// old\rnop\r", "CR alone"),
+        ("a.S", "nop\nnop // one\rnop\n", "a.S:2: a CR without LF"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_input_past_a_limit_is_refused(name, text, message):
     with pytest.raises(InputError, match=message):

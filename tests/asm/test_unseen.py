@@ -46,7 +46,7 @@ def test_a_distance_that_a_conditional_chooses_holds_the_file():
     assert movable(read(text, "x86_64", "a.S")) == set()
 
 
-@pytest.mark.parametrize("test", [".ifb \\m", ".ifc \\m,fast"])
+@pytest.mark.parametrize("test", [".ifb \\m", ".ifc \\m,x2"])
 @pytest.mark.parametrize(("call", "moves"), [("m MODE", False), ("outer", False), ("m x1", True)])
 def test_a_macro_that_tests_an_open_name_stays_put(test, call, moves):
     macros = f".macro m m\n{test}\nneg x6, x6\n.else\nneg x7, x7\n.endif\n.endm\n"
@@ -84,3 +84,54 @@ def test_relocations_in_another_format_are_refused():
     command = ("clang-22", "-c", "-Wa,--crel,--allow-experimental-crel", "--target=x86_64-linux")
     with pytest.raises(InputError, match="CREL"):
         read("f: mov $g, %eax\nret\n", "x86_64", command=command)
+
+
+STEP = ".macro step n\nneg x6, x6\n.if \\n\nneg x7, x7\n.endif\n.endm\n"
+SPELLED = ".macro step n={}\nneg x6, x6\n.ifc \\n,{}\nneg x7, x7\n.endif\n.endm\n"
+IS_ON = """#define YES_1 0,
+#define SECOND(first, second, ...) second
+#define CHOOSE(junk) SECOND(junk 1, 0)
+#define PASTE(value) CHOOSE(YES_##value)
+#define IS_ON(option) PASTE(option)
+"""
+TABLE = ".data\nstart: .byte 1\n{}\nend: .equ COUNT, . - start\n.text\n"
+LONGER = "#ifdef BIG\n.byte 2\n#endif"
+
+
+@pytest.mark.parametrize(
+    ("moves", "head", "statement"),
+    [
+        (False, IS_ON + STEP, "step IS_ON(OPTION)"),
+        (False, f"{IS_ON}{STEP}#define NAME OPTION", "step IS_ON(NAME)"),
+        (False, f"{IS_ON}{STEP}#define N IS_ON(OPTION)", "step N"),
+        (False, f"{IS_ON}{STEP}.set N, IS_ON(OPTION)", "step N"),
+        (True, f"{IS_ON}{STEP}#define OPTION 1", "step IS_ON(OPTION)"),
+        (False, SPELLED.format("x2", "x3") + "#define MODE FLAVOUR", "step MODE"),
+        (False, SPELLED.format("FLAVOUR", "x3"), "step"),
+        (False, SPELLED.format("x2", "SCRATCH"), "step x3"),
+        (True, SPELLED.format("x2", "x3") + "#define MODE x3", "step MODE"),
+        (False, STEP + TABLE.format(LONGER), "step COUNT"),
+        (False, STEP + TABLE.format(LONGER), "step (end-start)"),
+        (False, TABLE.format(LONGER), "mov x6, #COUNT"),
+        (True, STEP + TABLE.format(""), "step COUNT"),
+        (False, '#define R x6\n#ifdef PORT\n#include "port.h"\n#endif', "neg R, R"),
+        (True, '#ifdef PORT\n#include "port.h"\n#endif\n#define R x6', "neg R, R"),
+    ],
+)
+def test_a_statement_that_another_build_may_change_stays_put(moves, head, statement):
+    text = f"{head}\n.globl f\nf: neg x8, x8\n{statement}\nneg x9, x9\nret\n"
+    assert (statement in movable(read(text, name="a.S"))) == moves
+
+
+@pytest.mark.parametrize("head", ["#define ARG %rdx", '#include "registers.h"'])
+def test_a_build_may_preprocess_a_file_whatever_its_suffix(head):
+    text = "f: not %r8\nadd ARG, %rax\nnot %r9\nret\n"
+    assert movable(read(text, "x86_64"))
+    assert movable(read(f"{head}\n{text}", "x86_64")) == set()
+
+
+@pytest.mark.parametrize("line", ['#import "part.h"', "# /* why */ if 1\n#/**/endif"])
+def test_every_spelling_of_a_preprocessor_line_ends_a_block(line, tmp_path):
+    (tmp_path / "part.h").write_text("neg x6, x7\n")
+    text = f"f: neg x6, x6\n{line}\nneg x7, x7\nret\n"
+    assert movable(read(text, name=str(tmp_path / "a.S"))) == set()

@@ -98,3 +98,23 @@ def test_nothing_crosses_the_loss_of_a_register_that_finds_another(rule, moves):
 def test_a_table_that_is_written_as_data_holds_the_file(form, section):
     table = form.format(f".section {section}\n.long f - ., 8\n.byte 0x41, 0x0e, 16")
     assert movable(read(f"f: push %rbx\nnot %r8\npop %rbx\nret\n{table}\n", "x86_64")) == set()
+
+
+@pytest.mark.parametrize(("restore", "moves"), [("", False), (".cfi_restore 30", True)])
+@pytest.mark.parametrize("save", [".cfi_offset 30, -16", ".cfi_rel_offset 30, 0"])
+def test_nothing_sinks_to_where_a_saved_register_lies_below_the_stack(save, restore, moves):
+    start = f"str x30, [sp, #-16]!; .cfi_def_cfa_offset 16; {save}; bl g"
+    end = f"ldr x30, [sp], #16; {restore}; .cfi_def_cfa_offset 0; ret"
+    program = read(lines(f"f: .cfi_startproc; {start}; mvn x0, x0; {end}; .cfi_endproc"))
+    assert ("mvn x0, x0" in movable(program)) == moves
+
+
+def test_a_save_stays_behind_the_store_of_a_copy():
+    def saving(*body):
+        return read(lines("; ".join(["f: .cfi_startproc", *body, "ret; .cfi_endproc"])))
+
+    first, rule = "str x30, [sp, #16]", ".cfi_offset 30, 0"
+    program = saving(first, "mov x9, x30", "str x9, [sp]", rule, "mvn x0, x0")
+    assert lines(f"str x9, [sp]; {rule}") in reordered(program, {0: [3, 0, 1, 2, 4]})
+    hoisted = saving(first, rule, "mov x9, x30", "str x9, [sp]", "mvn x0, x0")
+    assert first_wrong_rule(program, program.blocks[0], hoisted, hoisted.blocks[0], range(5))

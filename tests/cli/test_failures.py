@@ -142,3 +142,17 @@ def test_an_output_replaces_no_file_that_is_read(option, output, tmp_path):
     done = pocsnet(*words, status=2 if output in READ else 0, cwd=tmp_path)
     assert ("would overwrite" in done.stderr) == (output in READ)
     assert ((tmp_path / output).read_text() == files[output]) == (output in READ)
+
+
+def test_a_file_that_is_linked_into_two_folders_takes_only_a_result_that_suits_both(tmp_path):
+    text = '#include "r.h"\nf: ldr x0, [x0]\nmul x0, x0, R\nmul x2, x3, x3\nadd x0, x0, x2\nret\n'
+    for name, register in (("a", "x2"), ("b", "x1")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "r.h").write_text(f"#define R {register}\n")
+    (tmp_path / "a/k.S").write_text(text)
+    (tmp_path / "b/k.S").symlink_to("../a/k.S")
+    assert "the same file" in pocsnet("schedule", tmp_path, *A55, "--in-place", status=2).stderr
+    assert (tmp_path / "a/k.S").read_text() == text
+    (tmp_path / "a/r.h").write_text("#define R x1\n")
+    pocsnet("schedule", tmp_path, *A55, "--in-place")
+    assert (tmp_path / "a/k.S").read_text() != text

@@ -84,8 +84,7 @@ class _Collector:
                 self._read_line(source, index, scope, parents)
             elif statement.kind is not Kind.LABEL or self._c_macros:
                 if word in macros.ASSIGNMENTS:
-                    value = Definition(scope, _symbols_in(statement.text))
-                    self._define(assigned_name(statement), value)
+                    self._define(assigned_name(statement), self._value(statement.text, scope))
                 if self.found.has_macros or word in macros.MODES:
                     self._call(source, index, statement, scope)
         self.found.has_loose_fence |= bool(parents) and self._fences > fences
@@ -106,6 +105,14 @@ class _Collector:
             self._forget_expansions()
         self.found.define(name, definition)
 
+    def _value(self, text: str, scope: Scope) -> Definition:
+        return Definition(
+            scope,
+            _symbols_in(text),
+            is_variable=bool(self._c_macros) and self.found.selects(text),
+            subtracts=macros.subtracted(text),
+        )
+
     def _forget_expansions(self) -> None:
         self._sizes.clear()
         self._called.clear()
@@ -118,7 +125,9 @@ class _Collector:
                 self._include(source, index, scope, parents)
         elif defined := macros.c_macro(statement.text, scope):
             self._c_macros.add(defined[0].lower())
-            self._define(*defined)
+            # Here the line is a comment, but the build may run the preprocessor all the same.
+            is_variable = defined[1].is_variable or not source.preprocessed
+            self._define(defined[0], replace(defined[1], is_variable=is_variable))
 
     def _read_template(
         self, source: Source, start: int, stop: int, scope: Scope, parents: Parents
@@ -221,10 +230,12 @@ class _Collector:
         folders += [Path(), *self.found.assembler.include, *[bundled_headers()] * is_c]
         paths = [(one / (name[1] or name[2] or "")).resolve() for one in folders] if name else []
         paths = [path for path in paths if path.is_file()]
-        # The preprocessor looks nowhere else, so a header that is missing is also not included.
         if len(parents) > MAX_NESTING or not (paths or (name and is_c)):
             self.found.unknown_include = self.found.unknown_include or source.place(index)
             return
+        # A missing header belongs to another build, in which it may redefine any constant so far.
+        for constant in () if paths else [*self.found.table.keys() - self.found.spellings.keys()]:
+            self._define(constant, Definition(scope, "", is_variable=True))
         listed = set[str]()
         for path in paths:
             if path not in parents and (path, scope) not in self._seen:

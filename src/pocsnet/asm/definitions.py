@@ -15,7 +15,7 @@ from itertools import chain, pairwise
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.isa.target import Target
-from pocsnet.asm.macros import ANY, WORD, Definition, Scope, names_in
+from pocsnet.asm.macros import ANY, WORD, Definition, Scope, names_in, subtracted
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import Kind, Source, Statement
 
@@ -138,18 +138,47 @@ class Definitions:
         words = (word for call in calls for word in WORD.findall(call)[:1])
         if any(word not in self.spellings.get(word.lower(), {word}) for word in words):
             return Pin(Reason.VARIABLE)  # only GNU as ignores the case of a macro's name
-        is_tested = is_preprocessed and any(one.tests_text for one in called)
-        if is_tested and any(map(self._passes_open_name, calls)):
+        if called and self._is_measured(subtracted(text)):
+            return Pin(Reason.VARIABLE)
+        if is_preprocessed and (self._tests_open_name(calls, called) or self.selects(text)):
             return Pin(Reason.VARIABLE)
         is_plain = all(one.is_plain for one in called) and not (called and _SMUGGLING.search(text))
         return None if is_plain else Pin(Reason.STATEFUL_MACRO)
 
-    def _passes_open_name(self, call: str) -> bool:
-        """Whether a macro is given a name that a -D could fill or empty."""
-        word, *arguments = _PLAIN_NAME.findall(call) or [""]
-        return bool(self.macros_of(word)) and any(
+    def selects(self, text: str) -> bool:
+        """Whether the preprocessor may paste an open name into that of a macro, and so choose one.
+
+        Linux's `IS_ENABLED` does. No trace of the name is left for the assembler.
+        """
+        pasting = (one for one in self.macros_of(text) if "##" in one.body) if "(" in text else ()
+        return (
+            any(_matches(self.macros, paste) for one in pasting for paste in one.pastes)
+            and not re.fullmatch(self.isa.syntax.branches, text.split()[0].lower())
+            and self._has_open_name(text.partition("(")[2])
+        )
+
+    def _tests_open_name(self, calls: Sequence[str], called: Sequence[Definition]) -> bool:
+        if not any(one.compared for one in called):
+            return False
+        split = (_PLAIN_NAME.findall(call) or [""] for call in calls)
+        given = (" ".join(arguments) for word, *arguments in split if self.macros_of(word))
+        own = (f"{one.compared} {one.defaults}" for one in called)
+        return any(map(self._has_open_name, chain(given, own)))
+
+    def _has_open_name(self, text: str) -> bool:
+        """Whether it has or leads to a name that a -D could fill or empty."""
+        values = (one.hollow for one in self.macros_of(text) if one.is_for_preprocessor)
+        return any(
             self.isa.register(name.lower()) is None and not self.macros_of(name)
-            for name in arguments
+            for part in (text, *values)
+            for name in _PLAIN_NAME.findall(part)
+        )
+
+    def _is_measured(self, names: Iterable[str]) -> bool:
+        """Whether one of these subtracted names is a label, which a conditional may move."""
+        return bool(self.branches) and any(
+            name not in self.table and self.isa.register(name.partition(".")[0].lower()) is None
+            for name in names
         )
 
     def _certain_scopes(self) -> dict[str, Scope | None]:
@@ -158,7 +187,9 @@ class Definitions:
         users = defaultdict(set)
         for name, group in self.table.items():
             for one in group:
-                varies = one.is_variable or _PREDEFINED.search(one.body)
+                varies = one.is_variable or bool(_PREDEFINED.search(one.body))
+                varies = varies or self._is_measured(one.subtracts)
+                varies = varies or (one.is_for_preprocessor and self.selects(one.hollow))
                 certain[name] = _inner(certain[name], None if varies else one.scope)
                 for used in (*self.defined_in(one.body), *(f" {paste}" for paste in one.pastes)):
                     users[used].add(name)

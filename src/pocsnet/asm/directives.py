@@ -10,7 +10,7 @@ _DATA = """
 """
 DATA_WORDS = frozenset(_DATA.split())
 STRING_WORDS = frozenset(".ascii .asciz .string .base64 .ident".split())
-INCLUDES = frozenset({".include", "#include", "#include_next"})
+INCLUDES = frozenset({".include", "#include", "#include_next", "#import"})
 SYMBOL_ASSIGNMENTS = frozenset("= .set .equ .equiv .eqv .weakref".split())
 DEFINING = INCLUDES | SYMBOL_ASSIGNMENTS  # those that can define a label without a colon
 UNWIND_SECTIONS = (".debug_frame", ".eh_frame", ".sframe")

@@ -12,7 +12,7 @@ from pocsnet.asm.source import read_text
 _SOURCES = frozenset(".s .sx .c .cc .cpp .cxx .h .hpp .inc".split())
 # Group 1 is missing if a macro supplies the name.
 _INCLUDE = re.compile(
-    r"""(?:\.(?:include|incbin)|\#[ \t]*include(?:_next)?)\b[ \t]*
+    r"""(?:\.(?:include|incbin)|\#[ \t]*(?:include(?:_next)?|import))\b[ \t]*
     (?:\\?["<]([^"<>\\\n]+)\\?[">])?""",
     re.I | re.X,
 )

@@ -39,9 +39,14 @@ class Definition:
     scope: Scope
     body: str
     is_macro: bool = False  # its body is statements, or part of one; otherwise it is a value
+    is_for_preprocessor: bool = False
     is_plain: bool = True  # it holds nothing but instructions
     is_variable: bool = False
-    tests_text: bool = False  # a conditional looks at how an argument is spelled
+    compared: str = ""  # the operands of the conditionals that test how an argument is spelled
+    defaults: str = ""  # of its arguments
+    subtracts: frozenset[str] = (
+        frozenset()
+    )  # unless it is an assembler macro, the names that follow a minus sign
     hollow: str = ""  # the body, with a HOLE for each argument
     pastes: frozenset[str] = frozenset()  # the names that it builds from its arguments
     defines: frozenset[tuple[str, bool]] = frozenset()  # when used, as `defined_by` gives them
@@ -54,6 +59,11 @@ def names_in(text: str) -> set[str]:
     names = {*WORD.findall(text), *PIECE.findall(text)}
     names |= {name[1:] for name in names if name[0] == "$"}  # an immediate, in AT&T syntax
     return names | {name.lower() for name in names}
+
+
+def subtracted(text: str) -> frozenset[str]:
+    """The names that follow a minus sign, as the start of a distance does."""
+    return frozenset(re.findall(rf"-[\s(]*(\d+[bf]\b|(?!\d){NAME}+)", text))
 
 
 def assigned_name(statement: Statement) -> str:
@@ -114,7 +124,10 @@ def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
     # A "#" is an immediate or an operator here, never a comment.
     body = lex(match[3].strip().lstrip("#"), "", Comments(False, False)).statements
     found = macro(body, scope, PIECE.findall(match[2] or ""))
-    return match[1], replace(found, operands=frozenset(names_in(found.body)))  # it may be one
+    operands = frozenset(names_in(found.body))  # it may be one
+    return match[1], replace(
+        found, is_for_preprocessor=True, operands=operands, subtracts=subtracted(found.hollow)
+    )
 
 
 def macro(
@@ -134,7 +147,8 @@ def macro(
         is_macro=True,
         is_plain=all(_is_plain(one) for one in body),
         is_variable=any(_is_configurable(one) for one in body),
-        tests_text=any(one.word in _TEXT_TESTS for one in body),
+        compared="".join(one.text[len(one.word) :] for one in body if one.word in _TEXT_TESTS),
+        defaults=" ".join(re.findall(r"(?:^|=)\s*([^\s,]+)", defaults)),
         hollow=hollow,
         pastes=frozenset(name.replace(HOLE, ANY) for name in pasted) - {ANY},
         defines=frozenset(_traces(_KEYWORD.sub(" ", defaults))).union(

@@ -21,8 +21,9 @@ _MARK, _DIGITS = "pocsnet.", 9
 _FIRST = 10 ** (_DIGITS - 1)  # the number in mark 0, so that all have the same length
 _LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 # The assembler works out distances between labels itself, which leaves no trace in the object.
+# Before a closing brace, a minus sign makes a range of registers.
 _DISTANCE = re.compile(
-    r"%\w+_lo\(|-[\s(]*(?:(?![vz]\d)[A-Za-z_.]|\d+[bf]\b)|(?<![\w.)])\.(?![\w\\])"
+    r"%\w+_lo\(|-[\s(]*(?:(?![^\s,]*\s*\})[A-Za-z_.\\]|\d+[bf]\b)|(?<![\w.)])\.(?![\w\\])"
 )
 _RELOCATED, _CONSTANT, _WRITABLE, _LOW_PART, _THREAD_LOCAL, _RELATIVE = 1, 2, 4, 8, 16, 32
 

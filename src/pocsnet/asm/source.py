@@ -125,11 +125,15 @@ _FENCE_MARK = re.compile(
 _LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
 _MOST_LINES = 100_000  # remembered for one section, which bounds the memory in use
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
-_CPP_WORDS = "define|undef|include|include_next|if|ifdef|ifndef|elif|elifdef|elifndef|else|endif"
+_CPP_WORDS = "define|undef|include|include_next|import|if|(?:el)?ifn?def|elif|else|endif"
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
 BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
 _INNER_COMMENT = re.compile(rf"({STRING}|{CHARACTER})|{BLOCK_COMMENT}|//[^\n]*", re.S)
+_LONE_CR = re.compile(r"\r[^\r\n]")
+_CR_IN_COMMENT = re.compile(
+    rf'^(?:[^"#/\n]++|{STRING}|/(?!/))*+(?:#|//)[^\r\n]*+\r[ \t\r]*+[^\n]', re.M
+)
 _ASSIGNMENT = re.compile(r"[^\s=]+?\s*(?:=|\s\.req\s)", re.I)
 _DEBUG_RUN = re.compile(
     r"(?:[ \t]*+(?:\.(?:[248]?byte|long|quad|value|[hx]?word|half|short|[su]leb128)[ \t][^\n;/]*+"
@@ -209,6 +213,12 @@ def _refuse_unreadable(text: str, name: str) -> None:
             line = text.count("\n", 0, start) + 1
             raise InputError(f"{name}:{line}: longer than the limit of {MAX_LINE:,} characters")
         start = newline + 1
+    if "\r" in text and _LONE_CR.search(text) and (found := _CR_IN_COMMENT.search(text)):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(
+            f"{name}:{line}: a CR without LF ends this comment for some assemblers and not for "
+            "others; replace it with LF or a space"
+        )
 
 
 @cache
@@ -216,7 +226,8 @@ def _pattern(comments: Comments, preprocessed: bool) -> re.Pattern[str]:
     """Matches one statement with what surrounds it. Groups: preprocessor line, label, body."""
     rest = r"(?:[^\n\\]++|\\[ \t]*\r?\n|\\)*+" if preprocessed else r"[^\n]*+"
     # Without the preprocessor these lines are comments, but the build may still run it.
-    directive = rf"[ \t]*+(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
+    gap = r"(?:[ \t\f\v]++|/\*.*?\*/|\\[ \t]*\r?\n)*+"
+    directive = rf"{gap}(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
     cpp = rf"#(?:{directive or _CPP_WORDS})\b"
     # The preprocessor takes no other comment for one, so a block comment can start inside them.
     quoted = rf"{STRING}|'(?:[^'\\\n]++|\\.)*+'?"

@@ -48,7 +48,7 @@ _ORDINARY = re.compile(
     r"|(def_cfa_|adjust_cfa_|rel_)?offset|window_save|negate_ra_state|b_key_frame|return_column)"
 )
 _DIRECTIVE = re.compile(r"\.cfi_\w*")
-_INCLUDE = re.compile(r"[.#]\s*include")
+_INCLUDE = re.compile(r"[.#]\s*(include|import)")
 _FRAME_ESCAPE = re.compile(r"0x0*(c|d|f|12)|1[2358]")  # DW_CFA_def_cfa and its kin
 _EXPRESSIONS = (0x0F, 0x10, 0x16)  # DW_CFA_def_cfa_expression, expression and val_expression
 _ARGUMENTS_SIZE, _FIRST_BASE = 0x2E, 0x70  # DW_CFA_GNU_args_size and DW_OP_breg0
@@ -70,6 +70,33 @@ class _Directive(NamedTuple):
     frame: _Frame  # after it
     sets_frame: bool
     watched: int  # the registers through which the function's rules so far find saved ones
+    depth: int  # how far below the frame's address the lowest saved register is said to lie
+
+
+class _Slots:
+    """Where the directives so far say that registers are saved."""
+
+    def __init__(self, isa: Target) -> None:
+        self.isa, self.depths, self.remembered = isa, dict[int, int](), list[dict[int, int]]()
+
+    @property
+    def depth(self) -> int:
+        return max(self.depths.values(), default=0)
+
+    def follow(self, word: str, text: str, frame: _Frame) -> None:
+        if word == ".cfi_startproc":
+            self.depths, self.remembered = {}, []
+        elif word == ".cfi_remember_state":
+            self.remembered.append(self.depths.copy())
+        elif word == ".cfi_restore_state" and self.remembered:
+            self.depths = self.remembered.pop()
+        elif word in (".cfi_offset", ".cfi_rel_offset"):
+            name, *_, place = _operands(word, text) * 2
+            start = (frame.offset or 0) * (word == ".cfi_rel_offset")
+            self.depths[_register(name, self.isa)] = start - (_number(place) or 0)
+        elif word in (".cfi_restore", ".cfi_undefined", ".cfi_same_value"):
+            for name in _operands(word, text):
+                self.depths.pop(_register(name, self.isa), None)
 
 
 def read_rules(
@@ -109,6 +136,7 @@ def undescribed(
         setter = next((one.statement for one in following if one.sets_frame), None)
         if step and _changes(step, before):
             is_matched = setter is not None and _agree(step, before, frame)
+            is_matched = is_matched and not _is_released(following[-1], isa)
             is_doubtful = is_behind or (
                 setter is not None and _moves(steps, stop, frame, directives)
             )
@@ -118,6 +146,13 @@ def undescribed(
             if step and not step.flow and (is_behind or _moves(steps, stop, frame, directives)):
                 yield index
             is_behind = False
+
+
+def _is_released(directive: _Directive, isa: Target) -> bool:
+    """Whether a register is said to lie where a signal may overwrite it."""
+    bases, offset = directive.frame
+    is_known = bases == 1 << isa.stack_pointer and offset is not None
+    return is_known and directive.depth > (offset or 0) + isa.abi.red_zone
 
 
 def _changes(step: Step | None, frame: _Frame) -> bool:
@@ -171,7 +206,7 @@ def _directives(source: Source, isa: Target, definitions: Definitions) -> Iterat
     """In order, with the macro calls, repeats and includes that may hold some."""
     hidden, entry = _hidden(source, definitions), _entry(isa)
     frame, remembered, scope = _Frame(0), list[_Frame](), Scope()
-    is_unusual, may_be_closed, watched = False, True, 0
+    is_unusual, may_be_closed, watched, slots = False, True, 0, _Slots(isa)
     for index in sorted([*hidden, *(index for index, _ in source.select(Kind.UNWIND))]):
         word, text = source.statements[index].word, source.statements[index].text
         words, before, rule = hidden.get(index, {word}), frame, None
@@ -200,7 +235,8 @@ def _directives(source: Source, isa: Target, definitions: Definitions) -> Iterat
         if frame != before and before.bases and definitions.scope_of(index) != scope:
             frame = _Frame(frame.bases | before.bases)  # other definitions may leave it out
         sets_frame = frame != before or not _SETS_FRAME.isdisjoint(words)
-        yield _Directive(index, rule, frame, sets_frame, watched)
+        slots.follow(".cfi_startproc" if ".cfi_startproc" in words else word, text, frame)
+        yield _Directive(index, rule, frame, sets_frame, watched, slots.depth)
 
 
 def _entry(isa: Target) -> _Frame:
@@ -297,6 +333,17 @@ def makes_true(step: Step, rule: Rule) -> bool:
     return bool(step.writes & rule.registers)
 
 
+def causes_of(steps: Sequence[Step], rule: Rule) -> list[int]:
+    """Which of the steps before a rule it may describe. A save may store a copy of its register."""
+    found, copies = [], rule.registers * (rule.says is Says.SAVED)
+    for at, step in enumerate(steps):
+        if makes_true(step, rule) or (step.reads & copies and stores(step)):
+            found.append(at)
+        elif copies:
+            copies = copies | step.writes if step.reads & copies else copies & ~step.writes
+    return found
+
+
 def _outdates(step: Step, rule: Rule, isa: Target) -> bool:
     """Whether the rule that `rule` replaces can be false after `step`."""
     if rule.says is Says.SAVED:
@@ -321,7 +368,7 @@ def place_rules(
     position = {step: place for place, step in enumerate(order)}
     places: list[int] = []
     for before, rule in rules:
-        causes = [j for j in range(before) if makes_true(steps[j], rule)]
+        causes = causes_of(steps[:before], rule)
         earliest = max((position[j] + 1 for j in causes), default=0)
         if rule.says is Says.FRAME and before - 1 not in causes:
             passed = max((position[j] + 1 for j in range(before)), default=0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from itertools import takewhile
 
 from pocsnet.asm.step import stores
-from pocsnet.asm.unwind import Rule, Says
+from pocsnet.asm.unwind import Rule, Says, causes_of
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.program import Program
 
@@ -46,7 +46,7 @@ def first_wrong_rule(
                     changes, order, old_count, new_count
                 )
             elif rule.says is Says.SAVED:
-                wrong = any(step.reads & rule.registers and stores(step) for step in early) or any(
+                wrong = not past.issuperset(causes_of(old.steps[:old_count], rule)) or any(
                     step.writes & rule.registers for step in late
                 )
             elif rule.says is Says.RESTORED:

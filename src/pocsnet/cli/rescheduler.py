@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
+from pocsnet.asm.assembler import Assembler, assemble
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.markers import with_line_markers
 from pocsnet.asm.source import decode, encode, lex, read_text
@@ -109,7 +109,7 @@ class Rescheduler:
             if isinstance(code, str):
                 return read_program(code, f"{name} (assembly)", isa, reader)
             return read_expansion(code, name, isa, reader)
-        except AssemblyError as error:
+        except InputError as error:
             self.notes.append(f"left unscheduled: {error}")
             return None
 

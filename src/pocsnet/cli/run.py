@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,7 @@ class Run:
         self.options.require_functions(
             set().union(*(one.functions for one in results.values())), str(source)
         )
+        _require_agreement(destinations, results)
         summary, isa = Summary(), get_isa(self.cpu.isa)
         with ExitStack() as written:
             for path, output in destinations.items():
@@ -144,3 +146,14 @@ class Run:
             {block.function for block in program.blocks},
             record,
         )
+
+
+def _require_agreement(
+    destinations: Mapping[Path, Path | None], results: Mapping[Path, FileResult]
+) -> None:
+    """Links let one file stand in two folders, where its includes may give it two meanings."""
+    writers: dict[str, Path] = {}
+    for path, output in destinations.items():
+        other = writers.setdefault(realpath(output), path) if output else path
+        if results[other].text != results[path].text:
+            raise InputError(f"the results of {other} and {path} would go to the same file")

@@ -89,14 +89,12 @@ def _mirrored(found: list[Path], source: Path, output: Path) -> Destinations:
     if realpath(output) == realpath(source):
         return {path: path for path in found}, set()
     destinations: dict[Path, Path] = {}
-    writers: dict[str, Path] = {}
+    written = set[str]()
     for path in sorted(found, key=lambda path: len(path.parts)):
-        if realpath(path) in writers:
+        if realpath(path) in written:
             continue  # it may be an earlier run's output, and then it already holds the result
         destinations[path] = output / path.relative_to(source)
-        other = writers.setdefault(realpath(destinations[path]), path)
-        if not other.samefile(path):
-            raise InputError(f"the results of {other} and {path} would go to the same file")
+        written.add(realpath(destinations[path]))
     inputs = set(map(realpath, found))
     kept = {path for path in destinations.values() if realpath(path) in inputs}
     return dict(sorted(destinations.items())), kept

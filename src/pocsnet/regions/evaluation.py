@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import product
 
-from pocsnet.asm.isa.instruction import NO_REGISTER, Access, Instruction
+from pocsnet.asm.isa.instruction import NO_REGISTER, NOT_DESCRIBED, Access, Instruction
 from pocsnet.asm.isa.target import Relocation
 from pocsnet.regions.code import Code, Operand
 from pocsnet.regions.effects import effect_of
@@ -45,6 +45,8 @@ class Evaluator:
         self._targets: dict[tuple[int, int, int, int], Value] = {}
 
     def execute(self, address: int, one: Instruction, state: State) -> None:
+        for source in one.sources if one.barrier in NOT_DESCRIBED else ():
+            self.computed(address, state[source])  # it may compute with any, or read through it
         if not (effect := effect_of(one, self.isa)):
             return
         sources, results, is_copy, stepped, parts = effect
@@ -164,8 +166,7 @@ class Evaluator:
     def contents(self, loaded: Atom) -> set[Atom]:
         """What the file's own data may hold there. The first element shows what an array holds."""
         code, address = self.code, loaded.offset
-        stop = code.extent(address).stop if loaded.origin is Origin.ELEMENT else address + 1
-        fields = code.pointers_in(address, stop)
+        fields = code.pointers_in(address, self._stop(loaded))
         if fields and any(code.object.bytes_at(address, fields[0].address - address)):
             fields = []
         first = fields[0].symbol if fields else 0
@@ -174,6 +175,16 @@ class Evaluator:
         return {Atom(Origin.ADDRESS, 0, one.symbol) for one in fields}.union(
             self.variables.get(address, ())
         )
+
+    def distant_code(self, loaded: Atom) -> list[int]:
+        """The code to which the file's own data may hold a distance there."""
+        span = loaded.offset, self._stop(loaded)
+        distances = {*self.code.fields_in(*span)}.difference(self.code.pointers_in(*span))
+        return [one.symbol for one in distances if self.code.object.is_executable(one.symbol)]
+
+    def _stop(self, loaded: Atom) -> int:
+        is_element = loaded.origin is Origin.ELEMENT
+        return self.code.extent(loaded.offset).stop if is_element else loaded.offset + 1
 
     def _load(self, state: State, pointer: Value, offset: int, size: int) -> Value:
         value = NOTHING

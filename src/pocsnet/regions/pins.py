@@ -30,7 +30,7 @@ _TYPE_CHECK_LENGTH = 3  # the expected hash, its comparison with the callee's, a
 _NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
 _NO_EFFECT = NEUTRAL | SECTION_WORDS
 _NO_BYTES = re.compile(
-    r"=|#(?!include).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|arch\w*|cpu|attribute|ident"
+    r"=|#(?!include|import).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|arch\w*|cpu|attribute|ident"
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
@@ -171,7 +171,7 @@ def _shared_lines(references: References, indices: Sequence[int]) -> Iterator[in
 
 
 def _at_listed_labels(references: References) -> Iterator[int]:
-    """Steps that start or end at a label which data names, whatever stands between in the text.
+    """Steps that start or end at a label which data or another file names, whatever stands between.
 
     A function's label names no instruction, unless control also falls into it, or it stands in
     one section with addresses inside functions, as in an exception table.
@@ -185,6 +185,7 @@ def _at_listed_labels(references: References) -> Iterator[int]:
         addresses |= group
         named |= group if group.difference(references.landmarks.functions) else set()
     named |= addresses.difference(references.landmarks.functions)
+    addresses |= references.exported - references.typed
     for index in np.flatnonzero(np.isin(ends, [*addresses])).tolist():
         if (step := steps[index]) and step.flow not in NEVER_FALLS:
             named.add(int(ends[index]))
@@ -245,8 +246,9 @@ def _global_pointer_writes(isa: Target, probed: Probe) -> list[int]:
 
 def _open_names(references: References) -> Iterator[int]:
     """A name that nothing defines assembles as an address, but a -D may put a register in it."""
-    code = references.code
-    for address, operands in code.operands.items() if references.source.preprocessed else ():
+    code, source = references.code, references.source
+    may_be_preprocessed = source.preprocessed or source.mask(Kind.PREPROCESSOR).any()
+    for address, operands in code.operands.items() if may_be_preprocessed else ():
         is_open = any(code.object.is_foreign(one.address) for one in operands)
         if is_open and address in code.statements and not code.instructions[address].flow:
             yield code.statements[address]

@@ -23,7 +23,7 @@ from pocsnet.asm.reasons import Reason
 from pocsnet.asm.source import Kind, Source
 from pocsnet.regions.code import Code, Field, Operand
 from pocsnet.regions.interpreter import UNREACHED, Interpreter, TooIntricateError
-from pocsnet.regions.pointers import STATIC, Atom, Origin, Value
+from pocsnet.regions.pointers import LOADED, STATIC, Atom, Origin, Value
 from pocsnet.regions.returns import stores_to_returns
 from pocsnet.regions.runs import Landmarks
 from pocsnet.regions.slicing import first_computed_jump
@@ -304,6 +304,9 @@ class References:
                 yield EVERYWHERE, Reason.ADDRESS_USED, address
             elif atom.origin in STATIC and self.is_code(atom.offset):
                 yield elf.section_around(atom.offset), Reason.ADDRESS_USED, address
+            elif atom.origin in LOADED:
+                for end in self.flow.evaluator.distant_code(atom):
+                    yield elf.section_around(end), Reason.ADDRESS_USED, address
         computed = (
             at for at, atom in self._traced(self.flow.jumped_to) if atom.origin is Origin.INSIDE
         )

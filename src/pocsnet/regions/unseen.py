@@ -8,9 +8,17 @@ import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from pocsnet.asm import elf
-from pocsnet.asm.directives import DATA_WORDS, INCLUDES, NEUTRAL, SECTION_WORDS, STRING_WORDS
+from pocsnet.asm.directives import (
+    DATA_WORDS,
+    INCLUDES,
+    NEUTRAL,
+    SECTION_WORDS,
+    STRING_WORDS,
+    SYMBOL_ASSIGNMENTS,
+)
 from pocsnet.asm.isa.instruction import Barrier
 from pocsnet.asm.isa.target import Target
+from pocsnet.asm.labels import Use
 from pocsnet.asm.macros import HOLE, PIECE, WORD
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import NAME, Kind
@@ -20,10 +28,11 @@ from pocsnet.regions.references import EVERYWHERE, Frozen, References
 
 _NAMES_ONLY = NEUTRAL | SECTION_WORDS | STRING_WORDS
 _ENCODINGS = DATA_WORDS | {".inst", ".insn"}
+_VALUES = DATA_WORDS | SYMBOL_ASSIGNMENTS | {".uleb128", ".sleb128"}
 _NAME = re.compile(rf"(?:{NAME}|\0)+")
 _LABELS = re.compile(rf"^(\s*({NAME}|[\0()])+\s*:(?!\w+:))*\s*")
 _SUBTRAHEND = re.compile(rf"-[\s(]*((?:{NAME}|\0)+)")
-_OFFSET = re.compile(r"\+|[\w)]\s*-\s*\d+\b")
+_MAY_DISPLACE = re.compile(r"\+|-(?!\s*\.L)")
 _NAMED = (Origin.ADDRESS, Origin.ELEMENT)  # an address, and what a table there holds
 _CODE = (Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE)
 
@@ -44,13 +53,34 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
     executed = [index for index in unsure if _may_run(references, index)]
     yield from _taken_addresses(references, executed, varying)
     yield from _displaced_halves(references)
+    yield from _displaced_labels(references)
     for index, statement in source.select(Kind.DIRECTIVE):
-        # With other encodings, an offset that now happens to reach a label would not.
-        if statement.word in DATA_WORDS and _OFFSET.search(statement.text):
-            yield from _uses(references, statement.text, index)
         # The assembler puts this relocation at a distance from a label, whatever stands there.
         if statement.word == ".reloc" and re.search("[-+]", statement.text.partition(",")[0]):
             yield Frozen(EVERYWHERE, Reason.UNLABELLED, index)
+
+
+def _displaced_labels(references: References) -> Iterator[Frozen]:
+    """A label plus or minus a number, in data, an assignment or a plain constant.
+
+    The assembler may leave no relocation for it. And with other encodings, a sum that now happens
+    to reach a label would not.
+    """
+    source, labels, probed = references.source, references.labels, references.probed
+    for index in sorted({one.source for one in labels.references if one.use is not Use.BRANCH}):
+        text, word = source.statements[index].text, source.statements[index].word
+        if not (probed.steps[index] or word in _VALUES):
+            continue
+        span = range(*probed.addresses[index : index + 2].tolist()) if probed.steps[index] else ()
+        if any(map(references.code.operands.__contains__, span)):
+            continue
+        lines = [line for line in _lines(references, text) if _MAY_DISPLACE.search(line)]
+        steps_back = any(not _is_distance(references, line, index) for line in lines)
+        if steps_back or any("+" in line for line in lines):
+            whole = references.definitions.expanded(text)
+            for address in _code_named(references, whole, index, steps_back):
+                reach = elf.section_around(address) if address else EVERYWHERE
+                yield Frozen(reach, Reason.UNLABELLED, index)
 
 
 def _displaced_halves(references: References) -> Iterator[Frozen]:
@@ -142,12 +172,17 @@ def _uses(references: References, text: str, index: int) -> Iterator[Frozen]:
                 yield Frozen(reach, Reason.UNSEEN_USE, index)
 
 
-def _code_named(references: References, line: str, index: int) -> list[int]:
-    """The addresses of the code that the operands name; 0 for a label that was not assembled."""
+def _code_named(references: References, line: str, index: int, ends: bool = False) -> list[int]:
+    """The addresses of the code that the operands name; 0 for a label that was not assembled.
+
+    With `ends`, a label directly after code counts too.
+    """
     labels, found = references.labels, []
     for name in labels.names(line)[1:]:
-        places = labels.resolve(name, index)
-        found += [references.label_addresses.get(at, 0) for at in places if labels.in_code[at]]
+        for at in (places := labels.resolve(name, index)):
+            address = references.label_addresses.get(at, 0)
+            if labels.in_code[at] or (ends and address and references.is_code(address - 1)):
+                found.append(address)
         if not places and references.is_code(address := references.symbols.get(name, 0)):
             found.append(address)
     return found
@@ -157,10 +192,15 @@ def _is_harmless(references: References, line: str, index: int) -> bool:
     word, table = line.split()[0].lower(), references.definitions.table
     if word in _NAMES_ONLY:
         return True
-    subtracted = _SUBTRAHEND.findall(line)
-    is_distance = all(HOLE in one or references.labels.resolve(one, index) for one in subtracted)
-    if "+" in line or not is_distance:
+    if "+" in line or not _is_distance(references, line, index):
         return False
     if word[0] == "." or "=" in line or any(name in table for name in PIECE.findall(line)[:1]):
         return True
-    return not subtracted and bool(re.fullmatch(references.code.isa.syntax.branches, word))
+    is_branch = re.fullmatch(references.code.isa.syntax.branches, word)
+    return bool(is_branch) and not _SUBTRAHEND.search(line)
+
+
+def _is_distance(references: References, line: str, index: int) -> bool:
+    """Whether it subtracts nothing but labels."""
+    subtracted = _SUBTRAHEND.findall(line)
+    return all(HOLE in one or references.labels.resolve(one, index) for one in subtracted)

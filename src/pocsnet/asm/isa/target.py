@@ -56,6 +56,7 @@ class Abi(NamedTuple):
     preserved: int
     static_chain: int  # a nested function's frame, which any call may pass
     link: int | None  # the register with the return address; None if that is on the stack
+    red_zone: int  # the bytes below the stack pointer that a signal leaves alone
     # For the stricter conventions that compilers offer: scratch registers that each one preserves.
     preserved_by: Mapping[str, int]
     # By class, those that one more convention preserves without leaving a sign in the others.

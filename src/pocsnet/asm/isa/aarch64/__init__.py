@@ -54,6 +54,7 @@ TARGET = target.Target(
         preserved=_mask("x18..x30 v8..v15"),  # x18 may belong to the platform
         static_chain=_mask("x15"),
         link=decoder.LR,
+        red_zone=0,
         preserved_by={"preserve_most": _mask("x9..x15")},
         maybe_preserved=0,
         never_preserved=_mask("x16 x17"),

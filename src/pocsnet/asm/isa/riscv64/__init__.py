@@ -52,6 +52,7 @@ TARGET = target.Target(
         preserved=_mask("ra s0 s1 s2..s11 fs0 fs1 fs2..fs11"),
         static_chain=_mask("t2 t3"),
         link=decoder.RA,
+        red_zone=0,
         preserved_by={"preserve_most": _mask("a2..a7 t4..t6")},
         maybe_preserved=0,
         never_preserved=_mask("t1 t3"),

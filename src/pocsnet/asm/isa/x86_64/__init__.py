@@ -64,6 +64,7 @@ TARGET = target.Target(
         preserved=_mask("rbx rbp r12..r15"),
         static_chain=_mask("r10"),
         link=None,
+        red_zone=128,
         preserved_by={
             "ms_abi": _mask("rsi rdi"),
             "no_caller_saved_registers": _mask("r10 r11 zmm8..zmm15"),  # clang spares no argument
