@@ -114,6 +114,8 @@ LONGER = "#ifdef BIG\n.byte 2\n#endif"
         (False, STEP + TABLE.format(LONGER), "step (end-start)"),
         (False, TABLE.format(LONGER), "mov x6, #COUNT"),
         (True, STEP + TABLE.format(""), "step COUNT"),
+        (True, f"#ifdef BIG\n#endif\n{STEP}" + TABLE.format(""), "step COUNT"),
+        (True, "#ifdef BIG\n#endif\n#define LAST v1", "ld1 {v0.4s-LAST.4s}, [x0]"),
         (False, '#define R x6\n#ifdef PORT\n#include "port.h"\n#endif', "neg R, R"),
         (True, '#ifdef PORT\n#include "port.h"\n#endif\n#define R x6', "neg R, R"),
     ],

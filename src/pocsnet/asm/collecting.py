@@ -47,6 +47,7 @@ class _Collector:
         self._fences = 0  # those that are open
         self._guard: str | None = None  # of the innermost file that has one
         self._guards: dict[str, str | None] = {}  # under which each name was first defined
+        self._labels: dict[str, int] = {}  # how many branches came before each
         self._seen: set[tuple[Path, Scope]] = set()
         self._sizes: dict[str, int] = {}
 
@@ -67,6 +68,8 @@ class _Collector:
             word = statement.word
             if index < skip_to:
                 continue
+            if statement.kind is Kind.LABEL:
+                self._labels.setdefault(statement.text, self.found.branches)
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)
                 self._read_template(source, index, skip_to, scope, parents)
@@ -106,11 +109,15 @@ class _Collector:
         self.found.define(name, definition)
 
     def _value(self, text: str, scope: Scope) -> Definition:
+        """A distance is rigid if no conditional lies between its labels and the assignment."""
+        operands = set(macros.WORD.findall(re.split("[,=]", text, maxsplit=1)[-1])) - {"."}
+        labels = (name for name in operands if name not in self.found.table and not name.isdigit())
+        is_rigid = all(self._labels.get(name) == self.found.branches for name in labels)
         return Definition(
             scope,
             _symbols_in(text),
             is_variable=bool(self._c_macros) and self.found.selects(text),
-            subtracts=macros.subtracted(text),
+            subtracts=frozenset() if is_rigid else macros.subtracted(text),
         )
 
     def _forget_expansions(self) -> None:

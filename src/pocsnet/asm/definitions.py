@@ -22,6 +22,7 @@ from pocsnet.asm.source import Kind, Source, Statement
 # An argument can bring a label, a directive or further statements of its own.
 _SMUGGLING = re.compile(r'[;"]|[\w)]\s*:(?![\w.:%\[(])|[\s,(]\.(?!L)[a-z]{3}')
 _PREDEFINED = re.compile(r"__\w+__")
+_ARGUMENTS = re.compile(r"\w\s*\(([^\n]*)\)")  # up to the last parenthesis of a statement
 _PLAIN_NAME = re.compile(r"(?<![\w.\\])[A-Za-z_]\w*")
 
 
@@ -154,7 +155,7 @@ class Definitions:
         return (
             any(_matches(self.macros, paste) for one in pasting for paste in one.pastes)
             and not re.fullmatch(self.isa.syntax.branches, text.split()[0].lower())
-            and self._has_open_name(text.partition("(")[2])
+            and any(map(self._has_open_name, _ARGUMENTS.findall(text)))
         )
 
     def _tests_open_name(self, calls: Sequence[str], called: Sequence[Definition]) -> bool:
@@ -176,9 +177,9 @@ class Definitions:
 
     def _is_measured(self, names: Iterable[str]) -> bool:
         """Whether one of these subtracted names is a label, which a conditional may move."""
+        stems = (name.partition(".")[0] or name for name in names)  # as in `{v0.4s-last.4s}`
         return bool(self.branches) and any(
-            name not in self.table and self.isa.register(name.partition(".")[0].lower()) is None
-            for name in names
+            stem not in self.table and self.isa.register(stem.lower()) is None for stem in stems
         )
 
     def _certain_scopes(self) -> dict[str, Scope | None]:
