@@ -118,3 +118,25 @@ def test_a_save_stays_behind_the_store_of_a_copy():
     assert lines(f"str x9, [sp]; {rule}") in reordered(program, {0: [3, 0, 1, 2, 4]})
     hoisted = saving(first, rule, "mov x9, x30", "str x9, [sp]", "mvn x0, x0")
     assert first_wrong_rule(program, program.blocks[0], hoisted, hoisted.blocks[0], range(5))
+
+
+FRAMED = "stp x29, x30, [sp, #-16]!; .cfi_def_cfa_offset 16; .cfi_offset 30, -8; mov x29, sp"
+FRAMED += "; .cfi_def_cfa_register 29; str x19, [sp, #-16]!; .cfi_offset 19, -32; bl g"
+SAVED = "str x30, [sp, #-16]!; .cfi_def_cfa_offset 16; .cfi_offset 30, -16; bl g"
+RELEASE = "add sp, sp, #16; .cfi_restore 30; .cfi_def_cfa_offset 0"
+
+
+@pytest.mark.parametrize(
+    ("moves", "body"),
+    [
+        (False, f"{FRAMED}; @; ldr x19, [sp], #16"),
+        (False, f"{FRAMED}; @; mov sp, x29"),
+        (True, f"{FRAMED}; @; sub sp, sp, #16"),
+        (False, f"{SAVED}; @; mov x30, x9; {RELEASE}"),
+        (True, f"{SAVED}; @; ldr x30, [sp]; {RELEASE}"),
+        (False, ".cfi_return_column x15; mov x15, x30; @"),
+    ],
+)
+def test_nothing_crosses_a_step_that_decides_where_a_saved_register_is_found(moves, body):
+    text = f"f: .cfi_startproc; {body.replace('@', 'mvn x0, x0')}; ret; .cfi_endproc"
+    assert ("mvn x0, x0" in movable(read(lines(text)))) == moves

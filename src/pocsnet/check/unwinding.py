@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from itertools import takewhile
 
 from pocsnet.asm.step import stores
-from pocsnet.asm.unwind import Rule, Says, causes_of
+from pocsnet.asm.unwind.rules import Rule, Says, causes_of
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.program import Program
 

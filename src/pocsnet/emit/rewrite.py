@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from pocsnet.asm.step import with_registers
-from pocsnet.asm.unwind import place_rules
+from pocsnet.asm.unwind.rules import place_rules
 from pocsnet.emit.locations import Locations
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.mentions import Renameable, Substitution, respelled

@@ -14,7 +14,7 @@ from pocsnet.asm.labels import Labels
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.source import Kind, Source
 from pocsnet.asm.step import Step
-from pocsnet.asm.unwind import Rule, Says, makes_true
+from pocsnet.asm.unwind.rules import Rule, Says, makes_true
 
 MAX_RULES = 128  # in one block, since placing each takes time in proportion to its length
 _barrier = attrgetter("barrier")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pocsnet.asm.isa.instruction import EVERYTHING
 from pocsnet.asm.source import Kind
-from pocsnet.asm.unwind import Says
+from pocsnet.asm.unwind.rules import Says
 from pocsnet.regions.program import Program
 
 _NAME_NO_REGISTER = frozenset(

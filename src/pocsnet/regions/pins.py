@@ -18,7 +18,8 @@ from pocsnet.asm.labels import Labels, Use
 from pocsnet.asm.probe import Probe
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import Kind, Source
-from pocsnet.asm.unwind import Rule, undescribed
+from pocsnet.asm.unwind.gaps import undescribed
+from pocsnet.asm.unwind.rules import Rule
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
 from pocsnet.regions.unseen import unseen_uses

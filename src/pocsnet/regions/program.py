@@ -19,7 +19,8 @@ from pocsnet.asm.probe import Probe, probe
 from pocsnet.asm.reasons import Pin
 from pocsnet.asm.source import PREPROCESSED_SUFFIXES, Phrasebook, Phrases, Source, lex
 from pocsnet.asm.step import Step
-from pocsnet.asm.unwind import Rule, read_rules
+from pocsnet.asm.unwind.gaps import read_rules
+from pocsnet.asm.unwind.rules import Rule
 from pocsnet.errors import InputError
 from pocsnet.regions.blocks import Block, find_blocks
 from pocsnet.regions.errata import affected_steps, errata_avoided
