@@ -137,3 +137,29 @@ def test_every_spelling_of_a_preprocessor_line_ends_a_block(line, tmp_path):
     (tmp_path / "part.h").write_text("neg x6, x7\n")
     text = f"f: neg x6, x6\n{line}\nneg x7, x7\nret\n"
     assert movable(read(text, name=str(tmp_path / "a.S"))) == set()
+
+
+@pytest.mark.parametrize(
+    ("moves", "lines"), [(False, "# ifdef A\n# endif"), (True, "# if it is zero\n# define a sum")]
+)
+def test_a_spaced_preprocessor_line_is_told_from_prose(moves, lines):
+    assert bool(movable(read(f"f: not %r8\n{lines}\nnot %r9\nret\n", "x86_64"))) == moves
+
+
+@pytest.mark.parametrize(
+    ("moves", "macro", "call"),
+    [
+        (False, ".macro m name\n\\name :\nnot %rax\n.endm", "m g"),
+        (False, ".macro m name\n\\name:not %rax\n.endm", "m g"),
+        (False, "#define CAT(a, b) a##b\n#define M(a) CAT(a, 1): not %rax", "M(g)"),
+        (False, "#define CAT(a, b) a##b", "CAT(g,1):not %rax"),
+        (False, "#define M(then) not %rax; then", "M(at = at + 8)"),
+        (True, "#define M(from) mov %fs:from, %rax", "M(40)"),
+        (False, "#define UNLESS .ifndef A\n#define END .endif\nUNLESS\nEND", "not %rax"),
+        (True, "#define M .if 1; not %rax; .else; not %rcx; .endif", "M"),
+        (False, "#define NOTE #", "NOTE nop; nop; not %rax; not %rcx; nop"),
+    ],
+)
+def test_a_macro_that_may_bring_more_than_instructions_stays_put(moves, macro, call):
+    text = f"{macro}\nf: ret\nat = 0\nnot %r8\n{call}\nnot %r9\nret\n"
+    assert bool(movable(read(text, "x86_64", "a.S"))) == moves

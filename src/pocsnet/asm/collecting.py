@@ -14,6 +14,7 @@ from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import INCLUDES
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
+from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
 from pocsnet.errors import InputError
 
@@ -132,6 +133,9 @@ class _Collector:
                 self._include(source, index, scope, parents)
         elif defined := macros.c_macro(statement.text, scope):
             self._c_macros.add(defined[0].lower())
+            if not _is_balanced(defined[1].body):
+                doubt = Pin(Reason.HIDDEN_CONDITIONAL, source.place(index))
+                self.found.doubt = self.found.doubt or doubt
             # Here the line is a comment, but the build may run the preprocessor all the same.
             is_variable = defined[1].is_variable or not source.preprocessed
             self._define(defined[0], replace(defined[1], is_variable=is_variable))
@@ -238,7 +242,7 @@ class _Collector:
         paths = [(one / (name[1] or name[2] or "")).resolve() for one in folders] if name else []
         paths = [path for path in paths if path.is_file()]
         if len(parents) > MAX_NESTING or not (paths or (name and is_c)):
-            self.found.unknown_include = self.found.unknown_include or source.place(index)
+            self.found.doubt = self.found.doubt or Pin(Reason.UNKNOWN_INCLUDE, source.place(index))
             return
         # A missing header belongs to another build, in which it may redefine any constant so far.
         for constant in () if paths else [*self.found.table.keys() - self.found.spellings.keys()]:
@@ -265,6 +269,16 @@ def _nesting(statement: Statement) -> int | None:
     if word.startswith(("if", "else", "elif", "endif")):
         return word.startswith("if") - (word == "endif")
     return None
+
+
+def _is_balanced(body: str) -> bool:
+    """Whether every conditional directive in a macro belongs to a whole conditional there."""
+    depth = 0
+    for word in re.findall(r"(?<![\w.])\.(if|else|endif)", body.lower()):
+        if word != "if" and not depth:
+            return False
+        depth += (word == "if") - (word == "endif")
+    return not depth
 
 
 def _include_guard(statements: Sequence[Statement]) -> str | None:

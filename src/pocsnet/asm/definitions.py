@@ -15,12 +15,18 @@ from itertools import chain, pairwise
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.isa.target import Target
-from pocsnet.asm.macros import ANY, WORD, Definition, Scope, names_in, subtracted
+from pocsnet.asm.macros import (
+    ANY,
+    WORD,
+    Definition,
+    Scope,
+    may_bring_statements,
+    names_in,
+    subtracted,
+)
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import Kind, Source, Statement
 
-# An argument can bring a label, a directive or further statements of its own.
-_SMUGGLING = re.compile(r'[;"]|[\w)]\s*:(?![\w.:%\[(])|[\s,(]\.(?!L)[a-z]{3}')
 _PREDEFINED = re.compile(r"__\w+__")
 _ARGUMENTS = re.compile(r"\w\s*\(([^\n]*)\)")  # up to the last parenthesis of a statement
 _PLAIN_NAME = re.compile(r"(?<![\w.\\])[A-Za-z_]\w*")
@@ -39,7 +45,7 @@ class Definitions:
     scopes: dict[int, Scope] = field(default_factory=dict)  # by the statement that starts each
     branches: int = 0  # of conditionals, in includes too
     configured: list[range] = field(default_factory=list)  # repeats that a definition may change
-    unknown_include: str = ""  # the place of the first
+    doubt: Pin | None = None  # why any name may mean anything
     has_loose_fence: bool = False  # a macro or an include opens one, and leaves it open
     _pastes: set[str] = field(default_factory=set)
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
@@ -52,9 +58,8 @@ class Definitions:
 
     def opaque(self, source: Source, kind: Kind = Kind.INSTRUCTION) -> dict[int, Pin]:
         """The statements of this kind whose expansion cannot be trusted, with the reason."""
-        if self.unknown_include:
-            pin = Pin(Reason.UNKNOWN_INCLUDE, self.unknown_include)
-            return {index: pin for index, _ in source.select(kind)}
+        if self.doubt:
+            return {index: self.doubt for index, _ in source.select(kind)}
         if not (self.branches or self.has_macros or source.preprocessed):
             return {}
         found, scope, certain = {}, Scope(), self._certain_scopes()
@@ -98,12 +103,21 @@ class Definitions:
         )
 
     def line_users(self, source: Source) -> list[int]:
-        """The statements whose meaning may depend on the number of their line."""
-        texts = (source.text, *(one.body for group in self.macros.values() for one in group))
-        if not any("__LINE__" in text for text in texts):
-            return []
-        statements = enumerate(source.statements)
-        return [index for index, one in statements if "__LINE__" in self.expanded(one.text)]
+        """The statements whose meaning may depend on their line, or on its number."""
+        every = [*chain.from_iterable(self.macros.values())]
+        statements, found = source.statements, set[int]()
+        if any("__LINE__" in text for text in (source.text, *(one.body for one in every))):
+            found = {
+                at for at, one in enumerate(statements) if "__LINE__" in self.expanded(one.text)
+            }
+        if any(one.is_comment for one in every):
+            for at in range(1, len(statements)):
+                if source.line(at) == source.line(at - 1) and (
+                    at - 1 in found
+                    or any(one.is_comment for one in self.macros_of(statements[at - 1].text))
+                ):
+                    found |= {at - 1, at}
+        return sorted(found)
 
     def macros_of(self, text: str) -> list[Definition]:
         """Every macro that `text` can reach."""
@@ -143,7 +157,9 @@ class Definitions:
             return Pin(Reason.VARIABLE)
         if is_preprocessed and (self._tests_open_name(calls, called) or self.selects(text)):
             return Pin(Reason.VARIABLE)
-        is_plain = all(one.is_plain for one in called) and not (called and _SMUGGLING.search(text))
+        is_plain = all(one.is_plain for one in called) and not (
+            called and may_bring_statements(text)
+        )
         return None if is_plain else Pin(Reason.STATEFUL_MACRO)
 
     def selects(self, text: str) -> bool:

@@ -26,6 +26,8 @@ _DEFINER = re.compile(
     re.I,
 )
 _KEYWORD = re.compile(r"(?<![\w.$\0])([\w.$\0]+)\s*=(?!=)")  # an argument, or an assignment in one
+# Those of relocation specifiers and of segments.
+_OPERAND_COLONS = re.compile(r"(?<![\w)]):[\w\\]+:|(?:%[\w\\]+|\b[c-gs]s|\bflat)\s*:", re.I)
 MODES = frozenset(".altmacro .noaltmacro .intel_syntax .att_syntax".split())
 _TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
 HOLE = "\0"  # stands for an argument while a body is examined
@@ -40,6 +42,7 @@ class Definition:
     body: str
     is_macro: bool = False  # its body is statements, or part of one; otherwise it is a value
     is_for_preprocessor: bool = False
+    is_comment: bool = False  # it may turn the rest of its line into one
     is_plain: bool = True  # it holds nothing but instructions
     is_variable: bool = False
     compared: str = ""  # the operands of the conditionals that test how an argument is spelled
@@ -126,7 +129,11 @@ def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
     found = macro(body, scope, PIECE.findall(match[2] or ""))
     operands = frozenset(names_in(found.body))  # it may be one
     return match[1], replace(
-        found, is_for_preprocessor=True, operands=operands, subtracts=subtracted(found.hollow)
+        found,
+        is_for_preprocessor=True,
+        is_comment=match[3].strip().startswith(("#", "/")),
+        operands=operands,
+        subtracts=subtracted(found.hollow),
     )
 
 
@@ -167,13 +174,24 @@ def _hollowed(text: str, parameters: Collection[str]) -> str:
     return re.sub(r"\\\(\)|\s*##\s*", "", text)
 
 
+def may_hold_label(text: str) -> bool:
+    return ":" in _OPERAND_COLONS.sub("", text)
+
+
+def may_bring_statements(call: str) -> bool:
+    """An argument can bring a label, an assignment, a directive or further statements."""
+    has_directive = re.search(r'[;"]|[\s,(]\.(?!L)[a-z]{3}', call)
+    return bool(has_directive or _KEYWORD.search(call)) or may_hold_label(call)
+
+
 def _is_plain(statement: Statement) -> bool:
     word, text = statement.word, re.sub(r"\s*##\s*", "", statement.text)
     if (
         not word
         or word == "="
         or statement.kind is Kind.FENCE
-        or re.search(r"^\S+:(?![:\w\[(])|\\[@+]", text)
+        or may_hold_label(text)
+        or re.search(r"\\[@+]", text)
     ):
         return False  # a label, an assignment, a fence, or a count of the calls so far
     is_directive = word[0] == "." and not statement.text.startswith(".L")

@@ -12,7 +12,7 @@ class Reason(StrEnum):
     EXCLUSIVE = "it is inside an exclusive load and store"
     THREAD_LOCAL = "the linker may rewrite thread-local accesses"
     GOT_PAIR = "the linker would join a GOT load across a label"
-    LINE_NUMBER = "parting it from its line would change __LINE__"
+    LINE_NUMBER = "parting it from its line would change __LINE__ or a comment"
 
     POSITION = "its value depends on its own address"
     GLOBAL_POINTER = "the linker may route any access through the global pointer"
@@ -33,6 +33,7 @@ class Reason(StrEnum):
     UNDECODABLE = "is assembled with an extension that reuses the encodings of another"
     UNWIND_TABLE = "starts an unwind table that is written out as data"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
+    HIDDEN_CONDITIONAL = "defines a macro that holds only a part of a conditional"
     INNER_ADDRESS = "takes an address inside a function"
     UNLABELLED = "refers to code by a distance, not by its label"
     OVERLAP = "starts an instruction that takes in the bytes of others"

@@ -126,6 +126,8 @@ _LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
 _MOST_LINES = 100_000  # remembered for one section, which bounds the memory in use
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
 _CPP_WORDS = "define|undef|include|include_next|import|if|(?:el)?ifn?def|elif|else|endif"
+# Unlike `# if it is zero`, these are not prose, so they show that a file's `# if` lines are real.
+_SPACED_LINE = re.compile(r'#[ \t]+(?:endif\b|include[ \t]*["<]|define[ \t]+(?!an?\b|the\b)\w)')
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 CHARACTER = r"'(?:\\[^\n]|[^\n\\])'?"
 BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
@@ -180,7 +182,9 @@ def lex(
     _refuse_unreadable(text, name)
     source = Source(name, text, preprocessed)
     known = Phrasebook(Phrases) if known is None else known
-    _add_statements(source, _pattern(comments, preprocessed), known)
+    _add_statements(
+        source, _pattern(comments, preprocessed, bool(_SPACED_LINE.search(text))), known
+    )
     if has_fence_mark(text):
         found = zip(source.statements, source.starts, source.cuts[1:], strict=True)
         source = Source(name, text, preprocessed)
@@ -222,13 +226,14 @@ def _refuse_unreadable(text: str, name: str) -> None:
 
 
 @cache
-def _pattern(comments: Comments, preprocessed: bool) -> re.Pattern[str]:
+def _pattern(comments: Comments, preprocessed: bool, has_spaced_lines: bool) -> re.Pattern[str]:
     """Matches one statement with what surrounds it. Groups: preprocessor line, label, body."""
     rest = r"(?:[^\n\\]++|\\[ \t]*\r?\n|\\)*+" if preprocessed else r"[^\n]*+"
     # Without the preprocessor these lines are comments, but the build may still run it.
     gap = r"(?:[ \t\f\v]++|/\*.*?\*/|\\[ \t]*\r?\n)*+"
     directive = rf"{gap}(?:{_CPP_WORDS}|error|warning|pragma|line)" if preprocessed else ""
-    cpp = rf"#(?:{directive or _CPP_WORDS})\b"
+    directive = directive or f"{gap * has_spaced_lines}(?:{_CPP_WORDS})"
+    cpp = rf"#{directive}\b"
     # The preprocessor takes no other comment for one, so a block comment can start inside them.
     quoted = rf"{STRING}|'(?:[^'\\\n]++|\\.)*+'?"
     line = rf"(?:[^\n\\/\"']++|{quoted}|{BLOCK_COMMENT}|//{rest}|\\[ \t]*\r?\n|[\\/])*+"

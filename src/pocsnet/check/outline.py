@@ -49,7 +49,7 @@ def _may_read_other_files(before: Program, after: Program) -> bool:
     """Where a macro names an included file, only the objects can tell what it holds."""
     statements = (*before.source.statements, *before.definitions.included)
     return before.assembler.include != after.assembler.include and bool(
-        before.definitions.unknown_include
+        before.definitions.doubt
         or None in _embedded(before)
         or any(one.kind in _TEMPLATES and ".inc" in one.text.lower() for one in statements)
     )

@@ -1,7 +1,7 @@
 """Where the directives may not match the code, so that neither can move."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_REGISTER
@@ -47,18 +47,18 @@ def undescribed(
         step = steps[index] if index >= 0 else None
         if step and step.writes & watched and not step.flow:
             yield index
-        if step and depth > isa.abi.red_zone and _may_release_unseen(step, frame, isa):
-            yield index
-        if stop == index + 1 and not _changes(step, frame):
+        moves_stack = bool(step and step.writes >> isa.stack_pointer & 1 and not step.flow)
+        if stop == index + 1 and not (moves_stack or _changes(step, frame)):
             continue
         following = [directives[at] for at in range(index + 1, stop) if at in directives]
         before, frame = frame, following[-1].frame if following else frame
         if following:
             watched, depth = following[-1].watched, following[-1].depth
+        if step and moves_stack and _may_release(step, frame, depth - isa.abi.red_zone, isa):
+            yield index
         setter = next((one.statement for one in following if one.sets_frame), None)
         if step and _changes(step, before):
             is_matched = setter is not None and _agree(step, before, frame)
-            is_matched = is_matched and not _is_released(following[-1], isa)
             is_doubtful = is_behind or (
                 setter is not None and _moves(steps, stop, frame, directives)
             )
@@ -70,25 +70,28 @@ def undescribed(
             is_behind = False
 
 
-def _is_released(directive: Directive, isa: Target) -> bool:
-    """Whether a register is said to lie where a signal may overwrite it."""
-    bases, offset = directive.frame
-    is_known = bases == 1 << isa.stack_pointer and offset is not None
-    return is_known and directive.depth > (offset or 0) + isa.abi.red_zone
+def _may_release(step: Step, after: Frame, depth: int, isa: Target) -> bool:
+    """Whether it may leave the stack pointer less than `depth` below the frame's address.
 
-
-def _may_release_unseen(step: Step, frame: Frame, isa: Target) -> bool:
-    """Whether it may raise the stack pointer, while the directives follow another register."""
+    A signal would then overwrite a slot in which a register is still said to be saved.
+    """
     stack = isa.stack_pointer
-    if not step.writes >> stack & 1 or step.flow or not frame.bases or frame.bases >> stack & 1:
+    if depth <= 0 or after.offset is None:
         return False
-    moves = (move for one in step.instructions for move in one.moves)
-    return not any(move.result == move.source == stack and move.offset < 0 for move in moves)
+    if after.bases == 1 << stack:
+        return depth > after.offset
+    moves = (move for one in step.instructions for move in one.moves if move.result == stack)
+    return any(
+        depth > after.offset - offset
+        if after.bases == 1 << source
+        else source == stack and offset > 0
+        for _, source, offset in moves
+    )
 
 
 def _restored_from_copy(rule: Rule, index: int, steps: Steps) -> Iterator[int]:
     """Only a load is bound to stay ahead of the release of its slot."""
-    for at in range(index, max(index - _LOOKAHEAD, -1), -1):
+    for at in islice(filter(steps.__getitem__, range(index, -1, -1)), _LOOKAHEAD):
         if (step := steps[at]) and (step.flow or makes_true(step, rule)):
             yield from [at] * (not step.flow and not step.touches_memory)
             return
