@@ -140,3 +140,30 @@ RELEASE = "add sp, sp, #16; .cfi_restore 30; .cfi_def_cfa_offset 0"
 def test_nothing_crosses_a_step_that_decides_where_a_saved_register_is_found(moves, body):
     text = f"f: .cfi_startproc; {body.replace('@', 'mvn x0, x0')}; ret; .cfi_endproc"
     assert ("mvn x0, x0" in movable(read(lines(text)))) == moves
+
+
+ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cfa_offset 0"
+
+
+@pytest.mark.parametrize(
+    ("moves", "body"),
+    [
+        (False, "mov x2, x30; bl g; mov x30, x2; @"),
+        (True, f"{SAVED}; mov x30, x2; @"),
+        (False, f"{ENTER}; .cfi_def_cfa_offset SIZE; .cfi_offset 30, -16; {LEAVE}"),
+        (False, f"{ENTER}; .cfi_def_cfa_offset 16; .cfi_offset 30, -SIZE; {LEAVE}"),
+        (False, f"{ENTER}; .cfi_def_cfa_offset 16; saved 30; {LEAVE}"),
+        (
+            True,
+            f"{ENTER}; .cfi_def_cfa_offset SIZE; .cfi_offset 30, -SIZE; {LEAVE}; .cfi_restore 30",
+        ),
+        (False, f"{FRAMED}; ldr x19, [sp]; add sp, sp, x9; @"),
+        (True, f"{FRAMED}; @; sub sp, sp, x9"),
+        (False, f"{SAVED}; @; mvn x1, x1; .cfi_restore 30; b restore"),
+        (True, f"{SAVED}; @; ldr x30, [sp]; .cfi_restore 30; b restore"),
+    ],
+)
+def test_code_is_held_where_the_place_of_the_return_address_is_in_doubt(moves, body):
+    head = ".equ SIZE, 16; .macro saved r; .cfi_offset \\r, -16; .endm"
+    text = f"{head}; f: .cfi_startproc; {body.replace('@', 'mvn x0, x0')}; ret; .cfi_endproc"
+    assert ("mvn x0, x0" in movable(read(lines(text)))) == moves

@@ -1,5 +1,6 @@
 """Reading a file's directives in order, with the frame that they describe."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
@@ -22,6 +23,7 @@ _WORDS = {
     ".cfi_restore": Says.RESTORED,
     ".cfi_remember_state": Says.REMEMBER,
 }
+_IN_FRAME = (".cfi_offset", ".cfi_rel_offset")
 _OTHER_PLACES = (".cfi_register", ".cfi_val_offset", ".cfi_val_encoded_addr", ".cfi_escape")
 _SETS_BASE = (".cfi_def_cfa", ".cfi_def_cfa_register")
 _SETS_FRAME = {word for word, says in _WORDS.items() if says is Says.FRAME}
@@ -49,19 +51,24 @@ class Directive(NamedTuple):
     rule: Rule | None  # if it can move
     frame: Frame  # after it
     sets_frame: bool
-    watched: int  # the registers through which the function's rules so far find saved ones
-    depth: int  # how far below the frame's address the lowest saved register is said to lie
+    watched: int  # the registers through which the rules find saved ones, or the return address
+    saved: int  # the registers that are said to be in the frame
+    depth: float  # how far below the frame's address the lowest saved register may be said to lie
 
 
 class _Slots:
-    """Where the directives so far say that registers are saved."""
+    """Where the directives so far say that registers are saved; infinitely deep if unknown."""
 
     def __init__(self, isa: Target) -> None:
-        self.isa, self.depths, self.remembered = isa, dict[int, int](), list[dict[int, int]]()
+        self.isa, self.depths, self.remembered = isa, dict[int, float](), list[dict[int, float]]()
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> float:
         return max(self.depths.values(), default=0)
+
+    @property
+    def saved(self) -> int:
+        return sum(1 << one for one in self.depths if one != NO_REGISTER)
 
     def follow(self, word: str, text: str, frame: Frame) -> None:
         if word in (".cfi_startproc", ".cfi_endproc"):
@@ -70,10 +77,11 @@ class _Slots:
             self.remembered.append(self.depths.copy())
         elif word == ".cfi_restore_state" and self.remembered:
             self.depths = self.remembered.pop()
-        elif word in (".cfi_offset", ".cfi_rel_offset"):
+        elif word in _IN_FRAME:
             name, *_, place = _operands(word, text) * 2
-            start = (frame.offset or 0) * (word == ".cfi_rel_offset")
-            self.depths[_register(name, self.isa)] = start - (_number(place) or 0)
+            start, offset = frame.offset if word == ".cfi_rel_offset" else 0, _number(place)
+            depth = math.inf if start is None or offset is None else start - offset
+            self.depths[_register(name, self.isa)] = depth
         elif word in (".cfi_restore", ".cfi_undefined", ".cfi_same_value"):
             for name in _operands(word, text):
                 self.depths.pop(_register(name, self.isa), None)
@@ -113,7 +121,11 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
             frame = Frame(frame.bases | before.bases)  # other definitions may leave it out
         sets_frame = frame != before or not _SETS_FRAME.isdisjoint(words)
         slots.follow(".cfi_startproc" if ".cfi_startproc" in words else word, text, frame)
-        yield Directive(index, rule, frame, sets_frame, watched, slots.depth)
+        if index in hidden and not words.isdisjoint(_IN_FRAME):
+            slots.depths[NO_REGISTER] = math.inf
+        # Until a rule says otherwise, the return address is in the link register.
+        saved, link = slots.saved, 1 << isa.abi.link if frame.bases and isa.abi.link else 0
+        yield Directive(index, rule, frame, sets_frame, watched | link & ~saved, saved, slots.depth)
 
 
 def _entry(isa: Target) -> Frame:

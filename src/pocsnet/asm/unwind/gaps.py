@@ -1,5 +1,6 @@
 """Where the directives may not match the code, so that neither can move."""
 
+import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice, pairwise, takewhile
 
@@ -9,7 +10,7 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import Source
 from pocsnet.asm.step import Step
 from pocsnet.asm.unwind.directives import Directive, Frame, read_directives
-from pocsnet.asm.unwind.rules import Rule, Says, makes_true
+from pocsnet.asm.unwind.rules import Rule, Says, causes_of, makes_true
 
 _LOOKAHEAD = 256  # statements between a directive and a step that it may describe
 
@@ -23,7 +24,7 @@ def read_rules(
     return {
         index: rule
         for index, rule, *_ in read_directives(source, isa, definitions)
-        if rule and _anticipated(rule, index, steps) is None
+        if rule and _anticipated(rule, index, steps) is None and _is_explained(rule, index, steps)
     }
 
 
@@ -41,20 +42,19 @@ def undescribed(
             yield cause
         if rule and rule.says is Says.RESTORED:
             yield from _restored_from_copy(rule, index, steps)
-    frame, watched, depth, is_behind = Frame(0), 0, 0, False
+    last, is_behind = Directive(-1, None, Frame(0), False, 0, 0, 0), False
     indices = [index for index, step in enumerate(steps if directives else ()) if step]
     for index, stop in pairwise([-1, *indices, len(steps)]):
         step = steps[index] if index >= 0 else None
-        if step and step.writes & watched and not step.flow:
+        if step and step.writes & last.watched and not step.flow:
             yield index
         moves_stack = bool(step and step.writes >> isa.stack_pointer & 1 and not step.flow)
-        if stop == index + 1 and not (moves_stack or _changes(step, frame)):
+        if stop == index + 1 and not (moves_stack or _changes(step, last.frame)):
             continue
         following = [directives[at] for at in range(index + 1, stop) if at in directives]
-        before, frame = frame, following[-1].frame if following else frame
-        if following:
-            watched, depth = following[-1].watched, following[-1].depth
-        if step and moves_stack and _may_release(step, frame, depth - isa.abi.red_zone, isa):
+        before, last = last.frame, following[-1] if following else last
+        frame = last.frame
+        if moves_stack and _may_release(index, steps, last, isa):
             yield index
         setter = next((one.statement for one in following if one.sets_frame), None)
         if step and _changes(step, before):
@@ -70,30 +70,48 @@ def undescribed(
             is_behind = False
 
 
-def _may_release(step: Step, after: Frame, depth: int, isa: Target) -> bool:
-    """Whether it may leave the stack pointer less than `depth` below the frame's address.
+def _may_release(index: int, steps: Steps, after: Directive, isa: Target) -> bool:
+    """Whether a step may leave the stack pointer above a slot that a rule still names.
 
-    A signal would then overwrite a slot in which a register is still said to be saved.
+    A signal would then overwrite it. Code keeps a slot until it has loaded the register back, so
+    before that a change by a computed amount, as for `alloca`, is harmless.
     """
-    stack = isa.stack_pointer
-    if depth <= 0 or after.offset is None:
+    stack, (bases, offset) = isa.stack_pointer, after.frame
+    depth, step = after.depth - isa.abi.red_zone, steps[index]
+    if depth <= 0 or not step:
         return False
-    if after.bases == 1 << stack:
-        return depth > after.offset
-    moves = (move for one in step.instructions for move in one.moves if move.result == stack)
-    return any(
-        depth > after.offset - offset
-        if after.bases == 1 << source
-        else source == stack and offset > 0
-        for _, source, offset in moves
+    is_known = offset is not None and depth < math.inf
+    if is_known and bases == 1 << stack:
+        return depth > (offset or 0)
+    moves = [move for one in step.instructions for move in one.moves if move.result == stack]
+    if moves and all(move.source == stack for move in moves):
+        return any(move.offset > 0 for move in moves)
+    if is_known and moves and all(bases == 1 << move.source for move in moves):
+        return any(depth > (offset or 0) - move.offset for move in moves)
+    return not is_known or any(
+        one.writes & after.saved and _addresses_through(one, bases | 1 << stack)
+        for _, one in _run_before(index, steps)
     )
+
+
+def _run_before(index: int, steps: Steps) -> Iterator[tuple[int, Step]]:
+    """The steps since the last branch or call, nearest first."""
+    found = ((at, step) for at in range(index, -1, -1) if (step := steps[at]))
+    return takewhile(lambda pair: not pair[1].flow, islice(found, _LOOKAHEAD))
+
+
+def _is_explained(rule: Rule, index: int, steps: Steps) -> bool:
+    """A save or restore that no step before it made may mean a later call, so it cannot rise."""
+    is_about_register = rule.says in (Says.SAVED, Says.RESTORED)
+    run = [step for _, step in _run_before(index, steps)] if is_about_register else []
+    return not run or bool(causes_of(run[::-1], rule))
 
 
 def _restored_from_copy(rule: Rule, index: int, steps: Steps) -> Iterator[int]:
     """Only a load is bound to stay ahead of the release of its slot."""
-    for at in islice(filter(steps.__getitem__, range(index, -1, -1)), _LOOKAHEAD):
-        if (step := steps[at]) and (step.flow or makes_true(step, rule)):
-            yield from [at] * (not step.flow and not step.touches_memory)
+    for at, step in _run_before(index, steps):
+        if makes_true(step, rule):
+            yield from [at] * (not step.touches_memory)
             return
 
 
