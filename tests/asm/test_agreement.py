@@ -27,3 +27,11 @@ def test_a_statement_moves_only_if_both_assemblers_agree(isa, setting, statement
     text = "\n".join([setting, "f:", statement, *free, "ret\n"])
     assert movable(read(text, isa)) == {*free, *[statement] * is_agreed}
     assert statement in movable(read(text, isa, command=(f"{isa}-linux-gnu-as",)))
+
+
+@pytest.mark.needs("x86_64-linux-gnu-as")
+def test_a_branch_that_only_clang_accepts_does_not_end_the_comparison():
+    free = FREE["x86_64"]
+    head = f"#ifdef __clang__\n.addrsig\n#endif\n{INTEL}\nf: ret\ng:"
+    text = "\n".join([head, "mov rax, [rdi + rsi*(8)]", *free, "ret\n"])
+    assert movable(read(text, "x86_64", "a.S")) == {*free}

@@ -158,8 +158,45 @@ def test_a_spaced_preprocessor_line_is_told_from_prose(moves, lines):
         (False, "#define UNLESS .ifndef A\n#define END .endif\nUNLESS\nEND", "not %rax"),
         (True, "#define M .if 1; not %rax; .else; not %rcx; .endif", "M"),
         (False, "#define NOTE #", "NOTE nop; nop; not %rax; not %rcx; nop"),
+        (False, "#define SUM %rdx # a total", "not SUM; nop; not %rax; not %rcx; nop"),
+        (False, "#define ID(...)", "nop # see ID(\nnot %rax\nnot %rcx\nnop # )"),
+        (True, "#define ID(...)", "not %rax # see ID(x), and (or"),
+        (True, "#define ID(...)\n#define M ID(a, \\\nb)", "not %rax /* # ID( */"),
+        (False, "#define FOR(a) .irp a, 1\n#define END .endr", "FOR(r)\nnop\nnot %rax\nEND"),
+        (True, "#define M .rept 2; not %rax; .endr", "M"),
     ],
 )
 def test_a_macro_that_may_bring_more_than_instructions_stays_put(moves, macro, call):
     text = f"{macro}\nf: ret\nat = 0\nnot %r8\n{call}\nnot %r9\nret\n"
     assert bool(movable(read(text, "x86_64", "a.S"))) == moves
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize(
+    ("moves", "part"),
+    [
+        (False, "jnz f+3"),
+        (False, "jnz .-20"),
+        (False, ".rept 1\njnz 1f-3\n.endr"),
+        (False, "lea f(%rip), %rax\nadd $3, %rax\njmp *%rax"),
+        (False, "#ifndef __ASSEMBLER__\nvoid f(void);\n#else\njnz f+3\n#endif"),
+        (True, "#ifndef __ASSEMBLER__\nvoid f(void);\n#endif"),
+        (True, '.pushsection .note.x, "a"\n.long 1f - 0f\n0: .long 5\n1: .popsection'),
+        (True, "jnz f"),
+    ],
+)
+def test_another_branch_counts_in_an_included_file_too(moves, part, is_inside, tmp_path):
+    def unseen(text, is_conditional):
+        return f"#ifdef OTHER\n{text}\n#endif\n" if is_conditional else f"{text}\n"
+
+    (tmp_path / "part.h").write_text(unseen(part, is_inside))
+    include = unseen('#include "part.h"', not is_inside)
+    text = f"f:\n{include}{RUNS['x86_64']}1: ret\n"
+    assert bool(movable(read(text, "x86_64", str(tmp_path / "a.S")))) == moves
+
+
+def test_a_label_that_an_include_names_through_a_macro_ends_a_block(tmp_path):
+    (tmp_path / "part.h").write_text("back\n")
+    head = '.macro back\njnz .LM1\n.endm\n#ifdef OTHER\n#include "part.h"\n#endif\n'
+    text = f"{head}f: ret\ng: not %r8\n.LM1: not %r9\nret\n"
+    assert movable(read(text, "x86_64", str(tmp_path / "a.S"))) == set()

@@ -4,16 +4,18 @@ They split a macro's arguments and resolve aliases by different rules, and in In
 drops a register or a scale that stands in parentheses. Most files are built with GNU as.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from pocsnet.asm.assembler import AssemblyError, gnu_assembler
+from pocsnet.asm.assembler import Assembler, AssemblyError, gnu_assembler
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.probe import Probe, probe
-from pocsnet.asm.source import Kind, Source
+from pocsnet.asm.source import Kind, Source, Statement
 from pocsnet.asm.step import Step
 
 _SUBSTITUTING = ("=", ".if", ".inc", ".intel_syntax")
+_NOTHING = Statement(Kind.FENCE, "", "", "")
 
 
 def disputed(
@@ -26,10 +28,29 @@ def disputed(
         return
     if gnu := gnu_assembler(definitions.isa, definitions.assembler):
         with suppress(AssemblyError):
-            theirs = probe(source, definitions.isa, gnu, definitions, opaque).steps
+            theirs = _steps(source, definitions, opaque, gnu, probed.steps)
             for index, (one, other) in enumerate(zip(probed.steps, theirs, strict=True)):
                 if one and one is not other and not (other and _effects(one) == _effects(other)):
                     yield index
+
+
+def _steps(
+    source: Source,
+    definitions: Definitions,
+    opaque: Collection[int],
+    gnu: Assembler,
+    ours: Sequence[Step | None],
+) -> list[Step | None]:
+    """What GNU as refuses under a conditional may be meant only for clang, and is left out."""
+    try:
+        return probe(source, definitions.isa, gnu, definitions, opaque).steps
+    except AssemblyError as error:
+        refused = set(error.statements)
+        if not refused or refused.difference(opaque, definitions.conditional(source)):
+            raise
+    kept = [_NOTHING if at in refused else one for at, one in enumerate(source.statements)]
+    found = probe(replace(source, statements=kept), definitions.isa, gnu, definitions, opaque)
+    return [ours[at] if at in refused else step for at, step in enumerate(found.steps)]
 
 
 def _effects(step: Step) -> tuple:

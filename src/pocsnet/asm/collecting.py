@@ -10,10 +10,11 @@ from pathlib import Path
 
 from pocsnet.asm import macros
 from pocsnet.asm.assembler import MAX_NESTING, Assembler, bundled_headers
-from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.definitions import Brought, Definitions
 from pocsnet.asm.directives import INCLUDES
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
+from pocsnet.asm.preprocessor import assembly_of, call_in_comment
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
 from pocsnet.errors import InputError
@@ -21,6 +22,7 @@ from pocsnet.errors import InputError
 MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand to
 
 _GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
+_NESTING = re.compile(r"(?<![\w.])\.(?:(if|(?:macro|rept?|irpc?)\b)|(end(?:if|m|r))|else)")
 _REPEAT = "$repeat"  # a .rept or .irp is a macro of this name, called on the spot
 
 Parents = tuple[Path, ...]  # the files that are being included
@@ -45,11 +47,13 @@ class _Collector:
         self.has_bare_parameters = has_bare_parameters  # .altmacro applies where a macro is called
         self._c_macros: set[str] = set()  # in lower case
         self._called: set[tuple[str, Scope]] = set()  # since the last new macro
+        self._comments = found.isa.syntax.comments
         self._fences = 0  # those that are open
         self._guard: str | None = None  # of the innermost file that has one
         self._guards: dict[str, str | None] = {}  # under which each name was first defined
         self._labels: dict[str, int] = {}  # how many branches came before each
         self._seen: set[tuple[Path, Scope]] = set()
+        self._site = 0  # the statement of the main file that is being read
         self._sizes: dict[str, int] = {}
 
     def read(self, source: Source, scope: Scope = (), parents: Parents = ()) -> None:
@@ -58,7 +62,7 @@ class _Collector:
             self._guard = guard
             self._define(guard, Definition(scope, "", is_variable=True))
         self.has_bare_parameters |= "altmacro" in source.text.lower()
-        skip_to, fences = 0, self._fences
+        skip_to, fences, scopes = 0, self._fences, dict[int, Scope]()
         has_definers = source.mask(Kind.DEFINITION, Kind.TEMPLATE, Kind.PREPROCESSOR).any()
         may_call = (
             parents or self.found.has_macros or has_definers or ".include" in source.text.lower()
@@ -69,11 +73,13 @@ class _Collector:
             word = statement.word
             if index < skip_to:
                 continue
+            self._site = self._site if parents else index
             if statement.kind is Kind.LABEL:
                 self._labels.setdefault(statement.text, self.found.branches)
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)
                 self._read_template(source, index, skip_to, scope, parents)
+                scopes |= dict.fromkeys(range(index, skip_to), scope)
             elif statement.kind is Kind.FENCE:
                 self._fences = max(macros.fence_depth([statement], self._fences), fences)
             elif _nesting(statement) is not None:
@@ -87,17 +93,27 @@ class _Collector:
             elif word in INCLUDES or word == "#define":
                 self._read_line(source, index, scope, parents)
             elif statement.kind is not Kind.LABEL or self._c_macros:
+                scopes[index] = scope
                 if word in macros.ASSIGNMENTS:
                     self._define(assigned_name(statement), self._value(statement.text, scope))
                 if self.found.has_macros or word in macros.MODES:
                     self._call(source, index, statement, scope)
         self.found.has_loose_fence |= bool(parents) and self._fences > fences
         self._guard = outer_guard
+        if parents:
+            self.found.brought += (
+                Brought(self._site, scopes[at], one)
+                for at, one in assembly_of(source)
+                if at in scopes
+            )
+        elif source.preprocessed and (line := call_in_comment(source, self.found.macros)):
+            doubt = Pin(Reason.CALL_IN_COMMENT, f"{source.name}:{line}")
+            self.found.doubt = self.found.doubt or doubt
 
     def define_for_preprocessor(self, name: str, value: str) -> None:
         """As -D does."""
         self._c_macros.add(name.partition("(")[0].lower())
-        if defined := macros.c_macro(f"#define {name} {value}", ()):
+        if defined := macros.c_macro(f"#define {name} {value}", (), self._comments):
             self._define(defined[0], replace(defined[1], is_variable=True))
 
     def _define(self, name: str, definition: Definition) -> None:
@@ -131,10 +147,10 @@ class _Collector:
         if statement.word != "#define":
             if source.preprocessed or statement.word == ".include":
                 self._include(source, index, scope, parents)
-        elif defined := macros.c_macro(statement.text, scope):
+        elif defined := macros.c_macro(statement.text, scope, self._comments):
             self._c_macros.add(defined[0].lower())
             if not _is_balanced(defined[1].body):
-                doubt = Pin(Reason.HIDDEN_CONDITIONAL, source.place(index))
+                doubt = Pin(Reason.UNBALANCED_MACRO, source.place(index))
                 self.found.doubt = self.found.doubt or doubt
             # Here the line is a comment, but the build may run the preprocessor all the same.
             is_variable = defined[1].is_variable or not source.preprocessed
@@ -251,7 +267,7 @@ class _Collector:
         for path in paths:
             if path not in parents and (path, scope) not in self._seen:
                 self._seen.add((path, scope))
-                inner = lex(read_text(path), str(path), self.found.isa.syntax.comments, is_c)
+                inner = lex(read_text(path), str(path), self._comments, is_c)
                 if inner.text not in listed:  # a copy adds nothing
                     listed.add(inner.text)
                     self.found.included += inner.statements
@@ -272,12 +288,12 @@ def _nesting(statement: Statement) -> int | None:
 
 
 def _is_balanced(body: str) -> bool:
-    """Whether every conditional directive in a macro belongs to a whole conditional there."""
+    """Whether a macro holds only whole conditionals, macros and repeats."""
     depth = 0
-    for word in re.findall(r"(?<![\w.])\.(if|else|endif)", body.lower()):
-        if word != "if" and not depth:
+    for opens, closes in _NESTING.findall(body.lower()):
+        if not (opens or depth):
             return False
-        depth += (word == "if") - (word == "endif")
+        depth += bool(opens) - bool(closes)
     return not depth
 
 

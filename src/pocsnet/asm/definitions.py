@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.isa.target import Target
@@ -32,6 +33,14 @@ _ARGUMENTS = re.compile(r"\w\s*\(([^\n]*)\)")  # up to the last parenthesis of a
 _PLAIN_NAME = re.compile(r"(?<![\w.\\])[A-Za-z_]\w*")
 
 
+class Brought(NamedTuple):
+    """A statement of an included file."""
+
+    site: int  # the statement of the main file that includes it
+    scope: Scope
+    statement: Statement
+
+
 @dataclass
 class Definitions:
     """Every definition of every name, in the branches that are not assembled too."""
@@ -42,6 +51,7 @@ class Definitions:
     macros: dict[str, list[Definition]] = field(default_factory=dict)  # their part of `table`
     spellings: dict[str, set[str]] = field(default_factory=dict)  # of the assembler's macros
     included: list[Statement] = field(default_factory=list)  # in the order in which they are read
+    brought: list[Brought] = field(default_factory=list)  # those of them that may be assembled
     scopes: dict[int, Scope] = field(default_factory=dict)  # by the statement that starts each
     branches: int = 0  # of conditionals, in includes too
     configured: list[range] = field(default_factory=list)  # repeats that a definition may change
@@ -79,6 +89,18 @@ class Definitions:
         for start, stop in pairwise([*self.scopes, len(source.statements)]):
             yield from range(start, stop) if self.scopes[start] else ()
         yield from chain.from_iterable(self.configured)
+
+    def unsure_includes(self, source: Source) -> Iterator[Brought]:
+        """The included statements that other definitions may leave out, bring in or change."""
+        certain = self._certain_scopes() if self.brought else {}
+        for one in self.brought:
+            pin = (
+                self._verdict(one.statement.text, (), certain, source.preprocessed)
+                if not one.scope
+                else None
+            )
+            if one.scope or (pin and pin.reason is Reason.VARIABLE):
+                yield one
 
     def scope_of(self, index: int) -> Scope:
         """The branches of conditionals that enclose a statement."""

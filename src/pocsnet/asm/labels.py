@@ -103,7 +103,8 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     unseen = definitions.pasted(labels.places)
     for statement in definitions.included:
         if statement.word not in _NO_REFERENCES:
-            unseen.update(name for name in WORD.findall(statement.text) if not name[0].isdigit())
+            names = WORD.findall(definitions.expanded(statement.text))
+            unseen.update(name for name in names if not name[0].isdigit())
     for place in (place for name in unseen for place in labels.places.get(name, ())):
         labels.uses[place] = labels.uses.get(place, Use.UNSEEN) | Use.UNSEEN
     exported = probed.object.global_names(defined=True)

@@ -120,7 +120,7 @@ def fence_depth(statements: Iterable[Statement], depth: int = 0) -> int:
     return depth
 
 
-def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
+def c_macro(text: str, scope: Scope, comments: Comments) -> tuple[str, Definition] | None:
     """The name and the definition that a #define line gives."""
     if not (match := re.match(r"#\s*define\s+([\w$]+)(\([^)]*\))?(.*)", text)):
         return None
@@ -128,10 +128,11 @@ def c_macro(text: str, scope: Scope) -> tuple[str, Definition] | None:
     body = lex(match[3].strip().lstrip("#"), "", Comments(False, False)).statements
     found = macro(body, scope, PIECE.findall(match[2] or ""))
     operands = frozenset(names_in(found.body))  # it may be one
+    opener = r"(^|[;:])\s*[#/]" + "|(?<!#)#(?!#)" * comments.hash_anywhere
     return match[1], replace(
         found,
         is_for_preprocessor=True,
-        is_comment=match[3].strip().startswith(("#", "/")),
+        is_comment=bool(re.search(opener, match[3])),
         operands=operands,
         subtracts=subtracted(found.hollow),
     )

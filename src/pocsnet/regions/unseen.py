@@ -6,6 +6,7 @@ may not reach code by a number.
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pocsnet.asm import elf
 from pocsnet.asm.directives import (
@@ -21,7 +22,7 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.asm.labels import Use
 from pocsnet.asm.macros import HOLE, PIECE, WORD
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import NAME, Kind
+from pocsnet.asm.source import NAME, Kind, Statement
 from pocsnet.asm.step import is_pc_relative
 from pocsnet.regions.pointers import STATIC, Atom, Origin
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
@@ -48,10 +49,19 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
         if not steps[index] and statement.kind in _CODE:
             yield from _uses(references, statement.text, index)
             is_seen = index not in varying and definitions.scope_of(index) in assembled
-            if not is_seen and _may_count_distance(references, statement.text, index):
+            if not is_seen and _may_count_distance(references, statement, index):
                 yield Frozen(EVERYWHERE, Reason.UNSEEN_USE, index)
-    executed = [index for index in unsure if _may_run(references, index)]
-    yield from _taken_addresses(references, executed, varying)
+    executed = {index for index in unsure if _may_run(references, source.statements[index])}
+    for site, _, statement in definitions.unsure_includes(source):
+        if statement.section == ".text":  # or whichever the includer was in
+            statement = replace(statement, section=source.statements[site].section)
+        yield from _uses(references, statement.text, site)
+        if _may_count_distance(references, statement, site):
+            yield Frozen(EVERYWHERE, Reason.UNSEEN_USE, site)
+        if _may_run(references, statement):
+            executed.add(site)
+            varying.add(site)
+    yield from _taken_addresses(references, sorted(executed), varying)
     yield from _displaced_halves(references)
     yield from _displaced_labels(references)
     for index, statement in source.select(Kind.DIRECTIVE):
@@ -94,8 +104,7 @@ def _displaced_halves(references: References) -> Iterator[Frozen]:
         yield from (Frozen(EVERYWHERE, Reason.UNLABELLED, at) for at in found)
 
 
-def _may_run(references: References, index: int) -> bool:
-    one = references.source.statements[index]
+def _may_run(references: References, one: Statement) -> bool:
     is_data = one.word in DATA_WORDS and one.section in references.source.code_sections
     return is_data or one.kind in (Kind.INSTRUCTION, Kind.TEMPLATE) or one.word in INCLUDES
 
@@ -125,10 +134,10 @@ def _lines(references: References, text: str) -> Iterator[str]:
     return (_LABELS.sub("", line) for line in lines)
 
 
-def _may_count_distance(references: References, text: str, index: int) -> bool:
+def _may_count_distance(references: References, statement: Statement, index: int) -> bool:
     """Whether it may hold an instruction that reaches code by a number, as `b #16` does."""
-    isa, source = references.code.isa, references.source
-    is_code = source.statements[index].section in source.code_sections
+    isa, text = references.code.isa, statement.text
+    is_code = statement.section in references.source.code_sections
     arguments = "".join(text.split(None, 1)[1:])
     for line in _lines(references, text):
         word, *rest = line.split(None, 1) or [""]
