@@ -200,3 +200,33 @@ def test_a_label_that_an_include_names_through_a_macro_ends_a_block(tmp_path):
     head = '.macro back\njnz .LM1\n.endm\n#ifdef OTHER\n#include "part.h"\n#endif\n'
     text = f"{head}f: ret\ng: not %r8\n.LM1: not %r9\nret\n"
     assert movable(read(text, "x86_64", str(tmp_path / "a.S"))) == set()
+
+
+CHOOSE = ".ifc \\a, win\nR = %rsi\n.else\nR = %rcx\n.endif"
+OTHER = "#ifdef OTHER\n{}\n#endif"
+
+
+@pytest.mark.parametrize(
+    ("moves", "head", "use"),
+    [
+        (False, f".macro setup a\n{CHOOSE}\n.endm\nsetup ABI", "not R"),
+        (True, f".macro setup a\n{CHOOSE}\n.endm\nsetup 1".replace("win", "2"), "not R"),
+        (False, f".irp a, ABI\n{CHOOSE}\n.endr", "not R"),
+        (False, "R_X = %rcx\n.macro m a\nnot R_\\a\n.endm", "m X"),
+        (True, "R_1 = %rcx\n.macro m a\nnot R_\\a\n.endm", "m 1"),
+        (False, "R.1 = %rcx\n.macro m a\nnot R.\\a\n.endm\n" + OTHER.format("R.1 = %rsi"), "m 1"),
+        (False, "R1 = %rcx\n#define R R ## 1\n" + OTHER.format("R1 = %rsi"), "not R"),
+        (False, "R = %rcx\n" + OTHER.format('.set "R", %rsi'), "not R"),
+        (False, "R = %rcx\n.ifdef OTHER\nR = %rsi\n.endc", "not R"),
+    ],
+)
+def test_a_name_that_other_definitions_choose_holds_its_users(moves, head, use):
+    text = f"{head}\nf: ret\ng: not %r8\n{use}\nnot %r9\nret\n"
+    assert bool(movable(read(text, "x86_64", "a.S"))) == moves
+
+
+@pytest.mark.needs("x86_64-linux-gnu-as")
+@pytest.mark.parametrize("alias", [".eqv HERE, .", "HERE == ."])
+def test_an_alias_that_means_the_place_of_its_use_stays_put(alias):
+    text = f"{alias}\nf: not %r8\nmov $HERE-f, %eax\nnot %r9\nret\n"
+    assert movable(read(text, "x86_64", command=("x86_64-linux-gnu-as",))) == set()

@@ -16,13 +16,15 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
 from pocsnet.asm.preprocessor import assembly_of, call_in_comment
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
+from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
 from pocsnet.errors import InputError
 
 MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand to
 
 _GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
 _NESTING = re.compile(r"(?<![\w.])\.(?:(if|(?:macro|rept?|irpc?)\b)|(end(?:if|m|r))|else)")
+# These assignments are evaluated at each use, so `.` means the place of that use.
+_FLOATING = re.compile(rf"(?:\.eqv\s|[^=]+==).*(?<!{NAME})[.$](?!{NAME})", re.I)
 _REPEAT = "$repeat"  # a .rept or .irp is a macro of this name, called on the spot
 
 Parents = tuple[Path, ...]  # the files that are being included
@@ -133,7 +135,9 @@ class _Collector:
         return Definition(
             scope,
             _symbols_in(text),
-            is_variable=bool(self._c_macros) and self.found.selects(text),
+            is_variable=bool(
+                _FLOATING.match(text) or (self._c_macros and self.found.selects(text))
+            ),
             subtracts=frozenset() if is_rigid else macros.subtracted(text),
         )
 
@@ -181,7 +185,8 @@ class _Collector:
             self._define(_REPEAT, repeat := macros.macro(body, scope, bare))
             text = " ".join([_REPEAT, *heads])
             self._call(source, start, Statement(Kind.TEMPLATE, text, _REPEAT, ""), scope)
-            self.found.configured += [range(start, stop)] * (repeat.is_variable and not parents)
+            is_variable = repeat.is_variable or self._is_chosen(source, text)
+            self.found.configured += [range(start, stop)] * (is_variable and not parents)
             self.found.undefine(_REPEAT)
             self._forget_expansions()
 
@@ -202,7 +207,8 @@ class _Collector:
             return
         # All that the call reaches decides whether, and as what, it defines a name.
         body = " ".join(sorted(self.found.defined_in(self.found.expanded(text)) - {_REPEAT}))
-        value = Definition(scope, body, is_variable=any(one.is_variable for one in used))
+        is_variable = any(one.is_variable for one in used) or self._is_chosen(source, text)
+        value = Definition(scope, body, is_variable=is_variable)
         repeats = [*self.found.macros.get(_REPEAT, ())]  # no name leads to their bodies later
         for name, is_macro in sorted(defined):
             is_hidden = name == ANY or self._is_preprocessed(name)
@@ -214,6 +220,9 @@ class _Collector:
                         self._define(each, replace(one, is_macro=True, is_plain=False))
                 else:
                     self._define(each, value)
+
+    def _is_chosen(self, source: Source, text: str) -> bool:
+        return source.preprocessed and self.found.is_chosen(text)
 
     def _is_preprocessed(self, name: str) -> bool:
         """Whether the preprocessor may make another name of this one."""

@@ -70,7 +70,7 @@ class Definitions:
         """The statements of this kind whose expansion cannot be trusted, with the reason."""
         if self.doubt:
             return {index: self.doubt for index, _ in source.select(kind)}
-        if not (self.branches or self.has_macros or source.preprocessed):
+        if not (self.has_macros or source.preprocessed or self.is_configurable):
             return {}
         found, scope, certain = {}, Scope(), self._certain_scopes()
         verdicts: dict[tuple[str, Scope], Pin | None] = {}
@@ -171,18 +171,33 @@ class Definitions:
         if _PREDEFINED.search(text) or any(_inner(scope, one) != scope for one in needed):
             return Pin(Reason.VARIABLE)
         called = self.macros_of(text)
-        calls = _calls(text, called)
-        words = (word for call in calls for word in WORD.findall(call)[:1])
+        words = map(_first, _calls(text, called))
         if any(word not in self.spellings.get(word.lower(), {word}) for word in words):
             return Pin(Reason.VARIABLE)  # only GNU as ignores the case of a macro's name
         if called and self._is_measured(subtracted(text)):
             return Pin(Reason.VARIABLE)
-        if is_preprocessed and (self._tests_open_name(calls, called) or self.selects(text)):
+        if is_preprocessed and self.is_chosen(text):
             return Pin(Reason.VARIABLE)
         is_plain = all(one.is_plain for one in called) and not (
             called and may_bring_statements(text)
         )
         return None if is_plain else Pin(Reason.STATEFUL_MACRO)
+
+    def is_chosen(self, text: str) -> bool:
+        """Whether a name that a -D could replace decides what its macros expand to."""
+        called = self.macros_of(text)
+        own = [one for one in called if not one.is_for_preprocessor]
+        is_pasted = any(_matches(self.table, paste) for one in own for paste in one.pastes)
+        is_compared = any(one.compared for one in called)
+        if not (is_pasted or is_compared):
+            return self.selects(text)
+        calls = (call for call in _calls(text, called) if self.macros_of(_first(call)))
+        given = [
+            name for call in calls for name in _PLAIN_NAME.findall(WORD.sub("", call, count=1))
+        ]
+        names = [*given, *(f"{one.compared} {one.defaults}" for one in called)]
+        free = (name for name in names if is_compared or name not in self.table)
+        return any(map(self._has_open_name, free)) or self.selects(text)
 
     def selects(self, text: str) -> bool:
         """Whether the preprocessor may paste an open name into that of a macro, and so choose one.
@@ -195,14 +210,6 @@ class Definitions:
             and not re.fullmatch(self.isa.syntax.branches, text.split()[0].lower())
             and any(map(self._has_open_name, _ARGUMENTS.findall(text)))
         )
-
-    def _tests_open_name(self, calls: Sequence[str], called: Sequence[Definition]) -> bool:
-        if not any(one.compared for one in called):
-            return False
-        split = (_PLAIN_NAME.findall(call) or [""] for call in calls)
-        given = (" ".join(arguments) for word, *arguments in split if self.macros_of(word))
-        own = (f"{one.compared} {one.defaults}" for one in called)
-        return any(map(self._has_open_name, chain(given, own)))
 
     def _has_open_name(self, text: str) -> bool:
         """Whether it has or leads to a name that a -D could fill or empty."""
@@ -283,6 +290,10 @@ class Definitions:
 def _calls(text: str, used: Sequence[Definition]) -> list[str]:
     """A call and the statements of the macros that it reaches; nothing if it reaches none."""
     return [text, *(call for one in used for _, call in one.calls)] if used else []
+
+
+def _first(call: str) -> str:
+    return "".join(WORD.findall(call)[:1])
 
 
 def _inner(one: Scope | None, other: Scope | None) -> Scope | None:

@@ -12,6 +12,8 @@ DATA_WORDS = frozenset(_DATA.split())
 STRING_WORDS = frozenset(".ascii .asciz .string .base64 .ident".split())
 INCLUDES = frozenset({".include", "#include", "#include_next", "#import"})
 SYMBOL_ASSIGNMENTS = frozenset("= .set .equ .equiv .eqv .weakref".split())
+# Older spellings that GNU as still takes.
+SYNONYMS = {".endc": ".endif", ".elsec": ".else", ".irep": ".irp", ".irepc": ".irpc"}
 DEFINING = INCLUDES | SYMBOL_ASSIGNMENTS  # those that can define a label without a colon
 UNWIND_SECTIONS = (".debug_frame", ".eh_frame", ".sframe")
 _DWARF = """

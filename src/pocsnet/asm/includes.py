@@ -1,5 +1,6 @@
 """Which files may be parts of others, under any definitions."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -67,6 +68,18 @@ def _is_spelled(name: str, words: set[str]) -> bool:
     )
 
 
+def _is_source(path: Path, names: Collection[str]) -> bool:
+    """Whatever its suffix, a text file is one if it includes a file of one of these names."""
+    if path.suffix.lower() in _SOURCES:
+        return True
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        if b"\0" in file.read(1024):
+            return False
+    return any(Path(name).name in names for name in _INCLUDE.findall(read_text(path)))
+
+
 def included_files(folder: Path, among: Collection[Path], assembler: Assembler) -> dict[Path, Path]:
     """Those of the files that another file in the folder may include, each with one that does.
 
@@ -75,8 +88,9 @@ def included_files(folder: Path, among: Collection[Path], assembler: Assembler) 
     by_name = defaultdict(list)
     for path in sorted(folder.rglob("*")):
         by_name[path.name].append(path)
+    names = {path.name for path in among}
     includes = _Includes(
-        (path for group in by_name.values() for path in group if path.suffix.lower() in _SOURCES),
+        (path for group in by_name.values() for path in group if _is_source(path, names)),
         lambda name, _: (*by_name[Path(name).name], *(at / name for at in assembler.include)),
     )
     includers, stems = includes.includers, defaultdict(list)

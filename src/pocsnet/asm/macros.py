@@ -32,6 +32,7 @@ MODES = frozenset(".altmacro .noaltmacro .intel_syntax .att_syntax".split())
 _TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
 HOLE = "\0"  # stands for an argument while a body is examined
 _PASTED = re.compile(r"(?:\.L)?[\w$\0]*\0[\w$\0]*")
+_PASTED_WHOLE = re.compile(rf"(?<!{NAME}){NAME}*+\0(?:{NAME}|\0)*")
 
 Scope = tuple[int, ...]  # the branches of conditionals that enclose a statement
 
@@ -72,7 +73,7 @@ def subtracted(text: str) -> frozenset[str]:
 def assigned_name(statement: Statement) -> str:
     text, word = statement.text, statement.word
     rest = text if word == "=" else text.lstrip("# \t").split(None, 1)[-1]
-    name = re.split(r"[\s,=]", rest, maxsplit=1)[0]
+    name = re.split(r"[\s,=]", rest, maxsplit=1)[0].strip('"')
     return name if word in _SYMBOL_WORDS and ".req" not in text.lower() else name.lower()
 
 
@@ -147,7 +148,9 @@ def macro(
     """
     text = "\n".join([defaults, *(one.text for one in body)])
     hollow = _hollowed(text, parameters)
-    pasted = _PASTED.findall(f"{hollow} {hollow.replace('&', '')}")  # & joins, after .altmacro
+    joined = f"{hollow} {hollow.replace('&', '')}"  # & joins, after .altmacro
+    pasted = _PASTED.findall(joined) + _PASTED_WHOLE.findall(joined)
+    pasted += set(WORD.findall(hollow)).difference(WORD.findall(text))  # as in `ARG ## 1`
     pasted += ["?"] * any(one.word == ".irpc" for one in body)
     return Definition(
         scope,

@@ -17,7 +17,7 @@ from sys import intern
 
 import numpy as np
 
-from pocsnet.asm.directives import DEBUG_SECTIONS, DEBUG_WORDS, SECTION_WORDS
+from pocsnet.asm.directives import DEBUG_SECTIONS, DEBUG_WORDS, SECTION_WORDS, SYNONYMS
 from pocsnet.asm.isa.target import Comments
 from pocsnet.errors import InputError
 
@@ -349,6 +349,8 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     if word[0] != ".":
         return _INSTRUCTION, body, word
     word = word.partition("(")[0].partition('"')[0]
+    if word in SYNONYMS:
+        word, body = SYNONYMS[word], SYNONYMS[word] + body[len(word) :]
     return _KINDS.get(word, Kind.UNWIND if word[:5] == ".cfi_" else Kind.DIRECTIVE), body, word
 
 
