@@ -1,7 +1,7 @@
 """Hand-written unwind directives that lag, lead, or hide in macros."""
 
 import pytest
-from shuffling import movable, read, reordered
+from shuffling import movable, read, reordered, shuffled
 
 from pocsnet.check.equivalence import differences
 from pocsnet.check.unwinding import first_wrong_rule
@@ -62,14 +62,26 @@ def test_work_crosses_only_a_move_that_is_described(ending, moves):
 def test_a_rule_before_its_instruction_stays_there(start):
     rule = ".cfi_adjust_cfa_offset -8"
     program = function(f"{start}; not %rax; not %rcx; not %rdx; {rule}; pop %rbx")
+    assert movable(program) >= {"not %rax", "not %rcx"}
+    assert movable(program).isdisjoint({"not %rdx", "pop %rbx"})
+    hoisted = program.source.text.replace(f"not %rdx\n{rule}", f"{rule}\nnot %rdx")
+    assert differences(program, program.reread(hoisted), Constraints())
+
+
+@pytest.mark.parametrize("call", ["", "; call g"])
+def test_a_change_of_base_stays_behind_the_work_that_it_followed(call):
+    start = "push %rbp; .cfi_def_cfa_offset 16; .cfi_offset %rbp, -16; mov %rsp, %rbp"
+    start += f"; .cfi_def_cfa_register %rbp{call}"
+    rule, leave = ".cfi_def_cfa_register %rsp", "pop %rbp; .cfi_def_cfa_offset 8"
+    program = function(f"{start}; not %rax; not %rcx; not %rdx; {rule}; {leave}")
     number = len(program.blocks) - 1
     order = list(range(len(program.blocks[number].steps)))
     swapped = [*order[:-5], order[-4], order[-5], *order[-3:]]
     text = reordered(program, {number: swapped})
-    assert lines(f"not %rcx; not %rax; not %rdx; {rule}; pop %rbx") in text
+    assert lines(f"not %rcx; not %rax; not %rdx; {rule}; {leave}") in text
     assert not differences(program, program.reread(text), Constraints())
     for work in (f"{rule}; not %rax; not %rcx", f"not %rax; {rule}; not %rcx"):
-        hoisted = function(f"{start}; {work}; not %rdx; pop %rbx")
+        hoisted = function(f"{start}; {work}; not %rdx; {leave}")
         assert first_wrong_rule(program, program.blocks[-1], hoisted, hoisted.blocks[-1], order)
 
 
@@ -161,9 +173,25 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
         (True, f"{FRAMED}; @; sub sp, sp, x9"),
         (False, f"{SAVED}; @; mvn x1, x1; .cfi_restore 30; b restore"),
         (True, f"{SAVED}; @; ldr x30, [sp]; .cfi_restore 30; b restore"),
+        (False, f"{SAVED}; .cfi_rel_offset 19, 8; str x19, [sp, #8]; @"),
+        (False, f"{SAVED}; str x19, [sp, #8]; bl g; @; mov x19, x1; .cfi_rel_offset 19, 8"),
+        (False, "@; mov x29, x1"),
+        (False, f"{SAVED}; @; str xzr, [sp]"),
+        (True, f"{SAVED}; @; str xzr, [sp, #8]"),
+        (False, f"{SAVED}; @; mvn x1, x1" + "; .cfi_adjust_cfa_offset 16; sub sp, sp, #16" * 3),
     ],
 )
 def test_code_is_held_where_the_place_of_the_return_address_is_in_doubt(moves, body):
     head = ".equ SIZE, 16; .macro saved r; .cfi_offset \\r, -16; .endm"
     text = f"{head}; f: .cfi_startproc; {body.replace('@', 'mvn x0, x0')}; ret; .cfi_endproc"
     assert ("mvn x0, x0" in movable(read(lines(text)))) == moves
+
+
+def test_no_save_overtakes_a_late_rule_for_the_frame():
+    prologue = "str d8, [sp, #-32]!; stp x29, x30, [sp, #16]; add x29, sp, #16"
+    prologue += "; .cfi_def_cfa w29, 16; .cfi_offset w30, -8; .cfi_offset w29, -16"
+    program = read(
+        lines(f"f: .cfi_startproc; {prologue}; mvn x0, x0; mvn x1, x1; ret; .cfi_endproc")
+    )
+    assert movable(program) == {"mvn x0, x0", "mvn x1, x1"}
+    assert all(lines(prologue) in shuffled(program, seed) for seed in range(10))

@@ -108,10 +108,11 @@ def _link(blocks: list[Block], labels: Labels, entries: Mapping[int, int]) -> No
 
 
 def _is_explained(rule: Rule, steps: list[Step]) -> bool:
-    """A save can move only with the store that made it. Other rules may hold from the start.
+    """A save or restore can move only with the step that made it, or it may mean a later call.
 
     None can after a step whose effects are not known, since that may be what it describes.
     """
     if not NOT_DESCRIBED.isdisjoint(map(_barrier, steps)):
         return False
-    return rule.says is not Says.SAVED or any(makes_true(step, rule) for step in reversed(steps))
+    needs_cause = rule.says is Says.SAVED or (rule.says is Says.RESTORED and bool(steps))
+    return not needs_cause or any(makes_true(step, rule) for step in reversed(steps))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _WORDS = {
     ".cfi_remember_state": Says.REMEMBER,
 }
 _IN_FRAME = (".cfi_offset", ".cfi_rel_offset")
+_IN_PLACE = (".cfi_restore", ".cfi_same_value")
 _OTHER_PLACES = (".cfi_register", ".cfi_val_offset", ".cfi_val_encoded_addr", ".cfi_escape")
 _SETS_BASE = (".cfi_def_cfa", ".cfi_def_cfa_register")
 _SETS_FRAME = {word for word, says in _WORDS.items() if says is Says.FRAME}
@@ -49,11 +50,11 @@ class Frame(NamedTuple):
 class Directive(NamedTuple):
     statement: int
     rule: Rule | None  # if it can move
+    claim: Rule | None  # that a register is saved or restored, even if it cannot move
     frame: Frame  # after it
     sets_frame: bool
-    watched: int  # the registers through which the rules find saved ones, or the return address
-    saved: int  # the registers that are said to be in the frame
-    depth: float  # how far below the frame's address the lowest saved register may be said to lie
+    watched: int  # the registers through which the function's rules so far find saved ones
+    slots: Mapping[int, float]  # how far below the frame's address each register is said to lie
 
 
 class _Slots:
@@ -61,14 +62,6 @@ class _Slots:
 
     def __init__(self, isa: Target) -> None:
         self.isa, self.depths, self.remembered = isa, dict[int, float](), list[dict[int, float]]()
-
-    @property
-    def depth(self) -> float:
-        return max(self.depths.values(), default=0)
-
-    @property
-    def saved(self) -> int:
-        return sum(1 << one for one in self.depths if one != NO_REGISTER)
 
     def follow(self, word: str, text: str, frame: Frame) -> None:
         if word in (".cfi_startproc", ".cfi_endproc"):
@@ -82,7 +75,7 @@ class _Slots:
             start, offset = frame.offset if word == ".cfi_rel_offset" else 0, _number(place)
             depth = math.inf if start is None or offset is None else start - offset
             self.depths[_register(name, self.isa)] = depth
-        elif word in (".cfi_restore", ".cfi_undefined", ".cfi_same_value"):
+        elif word in (*_IN_PLACE, ".cfi_undefined"):
             for name in _operands(word, text):
                 self.depths.pop(_register(name, self.isa), None)
 
@@ -123,9 +116,19 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
         slots.follow(".cfi_startproc" if ".cfi_startproc" in words else word, text, frame)
         if index in hidden and not words.isdisjoint(_IN_FRAME):
             slots.depths[NO_REGISTER] = math.inf
-        # Until a rule says otherwise, the return address is in the link register.
-        saved, link = slots.saved, 1 << isa.abi.link if frame.bases and isa.abi.link else 0
-        yield Directive(index, rule, frame, sets_frame, watched | link & ~saved, saved, slots.depth)
+        claim = None if index in hidden else _claim(word, text, isa)
+        yield Directive(index, rule, claim, frame, sets_frame, watched, slots.depths.copy())
+
+
+@lru_cache(maxsize=1 << 12)
+def _claim(word: str, text: str, isa: Target) -> Rule | None:
+    if word not in (*_IN_FRAME, *_IN_PLACE):
+        return None
+    registers = {
+        _register(one, isa) for one in _operands(word, text)[: -1 if word in _IN_FRAME else None]
+    }
+    says = Says.SAVED if word in _IN_FRAME else Says.RESTORED
+    return Rule(says, sum(1 << one for one in registers - {NO_REGISTER}))
 
 
 def _entry(isa: Target) -> Frame:

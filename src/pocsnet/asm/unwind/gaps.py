@@ -1,20 +1,43 @@
 """Where the directives may not match the code, so that neither can move."""
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import islice, pairwise, takewhile
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.isa.instruction import NO_REGISTER
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import Source
-from pocsnet.asm.step import Step
+from pocsnet.asm.step import Step, stores
 from pocsnet.asm.unwind.directives import Directive, Frame, read_directives
-from pocsnet.asm.unwind.rules import Rule, Says, causes_of, makes_true
+from pocsnet.asm.unwind.rules import Rule, Says, makes_true
 
 _LOOKAHEAD = 256  # statements between a directive and a step that it may describe
 
 Steps = Sequence[Step | None]  # by statement
+
+
+class _Stop(NamedTuple):
+    """A step, with the directives that hold before it and those that directly follow it."""
+
+    index: int  # type: ignore[assignment]
+    step: Step
+    before: Directive
+    following: list[Directive]
+
+    @property
+    def after(self) -> Directive:
+        return self.following[-1] if self.following else self.before
+
+    @property
+    def setter(self) -> int | None:
+        """The first of those directives that describes the frame."""
+        return next((one.statement for one in self.following if one.sets_frame), None)
+
+    @property
+    def moves_frame(self) -> bool:
+        return bool(self.step.writes & self.before.frame.bases and not self.step.flow)
 
 
 def read_rules(
@@ -23,8 +46,10 @@ def read_rules(
     """The directives that are understood well enough to move, by statement."""
     return {
         index: rule
-        for index, rule, *_ in read_directives(source, isa, definitions)
-        if rule and _anticipated(rule, index, steps) is None and _is_explained(rule, index, steps)
+        for directives, stops in _functions(source, isa, steps, definitions)
+        if _is_in_step(stops)
+        for index, rule, *_ in directives
+        if rule and _anticipated(rule, index, steps) is None
     }
 
 
@@ -36,49 +61,106 @@ def undescribed(
     No backtrace works from there, so nothing may move into it. `movable` has the directives that
     lie within a block, and so can follow their step.
     """
-    directives = {one.statement: one for one in read_directives(source, isa, definitions)}
-    for index, rule, *_ in directives.values():
-        if rule and (cause := _anticipated(rule, index, steps)) is not None:
-            yield cause
-        if rule and rule.says is Says.RESTORED:
-            yield from _restored_from_copy(rule, index, steps)
-    last, is_behind = Directive(-1, None, Frame(0), False, 0, 0, 0), False
-    indices = [index for index, step in enumerate(steps if directives else ()) if step]
-    for index, stop in pairwise([-1, *indices, len(steps)]):
-        step = steps[index] if index >= 0 else None
-        if step and step.writes & last.watched and not step.flow:
-            yield index
-        moves_stack = bool(step and step.writes >> isa.stack_pointer & 1 and not step.flow)
-        if stop == index + 1 and not (moves_stack or _changes(step, last.frame)):
-            continue
-        following = [directives[at] for at in range(index + 1, stop) if at in directives]
-        before, last = last.frame, following[-1] if following else last
-        frame = last.frame
-        if moves_stack and _may_release(index, steps, last, isa):
-            yield index
-        setter = next((one.statement for one in following if one.sets_frame), None)
-        if step and _changes(step, before):
-            is_matched = setter is not None and _agree(step, before, frame)
-            is_doubtful = is_behind or (
-                setter is not None and _moves(steps, stop, frame, directives)
-            )
-            yield from [index] * (is_doubtful or not is_matched or setter not in movable)
-            is_behind = not is_matched
-        elif setter is not None:
-            if step and not step.flow and (is_behind or _moves(steps, stop, frame, directives)):
-                yield index
-            is_behind = False
+    for directives, stops in _functions(source, isa, steps, definitions):
+        for index, _, claim, *_ in directives:
+            if claim and (cause := _anticipated(claim, index, steps)) is not None:
+                yield cause
+            if claim and claim.says is Says.RESTORED:
+                yield from _restored_from_copy(claim, index, steps)
+            elif claim and index not in movable:
+                yield from _overwritten(claim, index, steps)
+        is_in_step = _is_in_step(stops)
+        for stop in (stop for stop in stops if not stop.step.flow):
+            if (
+                (stop.moves_frame and stop.setter not in movable)
+                or (not is_in_step and stop.setter is not None)
+                or _loses_register(stop, isa)
+                or _may_release(stop, steps, isa)
+            ):
+                yield stop.index
 
 
-def _may_release(index: int, steps: Steps, after: Directive, isa: Target) -> bool:
+def _functions(
+    source: Source, isa: Target, steps: Steps, definitions: Definitions
+) -> Iterator[tuple[list[Directive], list[_Stop]]]:
+    """The directives of each function, and those of its steps that may bear on them."""
+    every = read_directives(source, isa, definitions)
+    frame_registers = 1 << isa.stack_pointer | _unwinding_registers(isa)
+    # A function ends with the first directive after which there is no frame.
+    while directives := [*_through_end(every)]:
+        stops: list[_Stop] = []
+        following: list[Directive] = []
+        end = len(steps) if directives[-1].frame.bases else directives[-1].statement
+        for one, stop in zip(
+            directives, [*(x.statement for x in directives[1:]), end], strict=True
+        ):
+            following.append(one)
+            notable = frame_registers | one.frame.bases | one.watched
+            run = [(at, step) for at in range(one.statement, stop) if (step := steps[at])]
+            for at, step in run:
+                if step.writes & notable or _stores_to(step, one.frame.bases) or at == run[-1][0]:
+                    stops.append(_Stop(at, step, one, following := []))
+        yield directives, stops
+
+
+def _stores_to(step: Step, bases: int) -> bool:
+    return step.touches_memory and bool(step.reads & bases) and stores(step)
+
+
+def _through_end(directives: Iterator[Directive]) -> Iterator[Directive]:
+    for one in directives:
+        yield one
+        if not one.frame.bases:
+            return
+
+
+def _unwinding_registers(isa: Target) -> int:
+    """Until a rule says that they are saved, a backtrace reads these themselves."""
+    return 1 << isa.frame_pointer | (0 if isa.abi.link is None else 1 << isa.abi.link)
+
+
+def _is_in_step(stops: Iterable[_Stop]) -> bool:
+    """Whether each move of the frame is described at once. If not, any directive may mean any."""
+    return all(
+        stop.setter is not None and _agree(stop.step, stop.before.frame, stop.after.frame)
+        for stop in stops
+        if stop.moves_frame
+    )
+
+
+def _loses_register(stop: _Stop, isa: Target) -> bool:
+    """Whether a step overwrites a register or a slot in which the rules find a caller's value."""
+    step, slots, (bases, offset) = stop.step, stop.before.slots, stop.before.frame
+    written = step.writes & _unwinding_registers(isa)
+    if step.writes & stop.before.watched or (
+        written and written & ~_saved(stop.before) & ~_saved(stop.after)
+    ):
+        return True
+    accesses = (access for one in step.instructions for access in one.accesses if access.stores)
+    return offset is not None and any(
+        access.offset - 8 < offset - depth < access.offset + access.size
+        for access in accesses
+        if access.base != NO_REGISTER and bases == 1 << access.base and access.index == NO_REGISTER
+        for register, depth in slots.items()
+        if register != NO_REGISTER and not step.reads >> register & 1
+    )
+
+
+def _saved(directive: Directive) -> int:
+    return sum(1 << one for one in directive.slots if one != NO_REGISTER)
+
+
+def _may_release(stop: _Stop, steps: Steps, isa: Target) -> bool:
     """Whether a step may leave the stack pointer above a slot that a rule still names.
 
     A signal would then overwrite it. Code keeps a slot until it has loaded the register back, so
     before that a change by a computed amount, as for `alloca`, is harmless.
     """
-    stack, (bases, offset) = isa.stack_pointer, after.frame
-    depth, step = after.depth - isa.abi.red_zone, steps[index]
-    if depth <= 0 or not step:
+    stack, step = isa.stack_pointer, stop.step
+    if not step.writes >> stack & 1:
+        return False
+    bases, offset = stop.after.frame
+    if (depth := max(stop.after.slots.values(), default=0) - isa.abi.red_zone) <= 0:
         return False
     is_known = offset is not None and depth < math.inf
     if is_known and bases == 1 << stack:
@@ -89,8 +171,8 @@ def _may_release(index: int, steps: Steps, after: Directive, isa: Target) -> boo
     if is_known and moves and all(bases == 1 << move.source for move in moves):
         return any(depth > (offset or 0) - move.offset for move in moves)
     return not is_known or any(
-        one.writes & after.saved and _addresses_through(one, bases | 1 << stack)
-        for _, one in _run_before(index, steps)
+        one.writes & _saved(stop.after) and _addresses_through(one, bases | 1 << stack)
+        for _, one in _run_before(stop.index, steps)
     )
 
 
@@ -100,11 +182,10 @@ def _run_before(index: int, steps: Steps) -> Iterator[tuple[int, Step]]:
     return takewhile(lambda pair: not pair[1].flow, islice(found, _LOOKAHEAD))
 
 
-def _is_explained(rule: Rule, index: int, steps: Steps) -> bool:
-    """A save or restore that no step before it made may mean a later call, so it cannot rise."""
-    is_about_register = rule.says in (Says.SAVED, Says.RESTORED)
-    run = [step for _, step in _run_before(index, steps)] if is_about_register else []
-    return not run or bool(causes_of(run[::-1], rule))
+def _overwritten(rule: Rule, index: int, steps: Steps) -> Iterator[int]:
+    """The steps that change a register between its save and the directive that tells of it."""
+    run = takewhile(lambda pair: not makes_true(pair[1], rule), _run_before(index, steps))
+    return (at for at, step in run if step.writes & rule.registers)
 
 
 def _restored_from_copy(rule: Rule, index: int, steps: Steps) -> Iterator[int]:
@@ -113,19 +194,6 @@ def _restored_from_copy(rule: Rule, index: int, steps: Steps) -> Iterator[int]:
         if makes_true(step, rule):
             yield from [at] * (not step.touches_memory)
             return
-
-
-def _changes(step: Step | None, frame: Frame) -> bool:
-    return bool(step and step.writes & frame.bases and not step.flow)
-
-
-def _moves(steps: Steps, index: int, frame: Frame, directives: Mapping[int, Directive]) -> bool:
-    """Whether a step moves the frame with no word of it after, so that one before may mean it."""
-    step = steps[index] if index < len(steps) else None
-    after = takewhile(lambda at: not steps[at], range(index + 1, len(steps)))
-    return _changes(step, frame) and not any(
-        directives[at].sets_frame for at in after if at in directives
-    )
 
 
 def _agree(step: Step, before: Frame, after: Frame) -> bool:
