@@ -93,14 +93,11 @@ class Definitions:
     def unsure_includes(self, source: Source) -> Iterator[Brought]:
         """The included statements that other definitions may leave out, bring in or change."""
         certain = self._certain_scopes() if self.brought else {}
-        for one in self.brought:
-            pin = (
-                self._verdict(one.statement.text, (), certain, source.preprocessed)
-                if not one.scope
-                else None
-            )
-            if one.scope or (pin and pin.reason is Reason.VARIABLE):
-                yield one
+
+        def varies(text: str) -> bool:
+            return self._verdict(text, (), certain, source.preprocessed) == Pin(Reason.VARIABLE)
+
+        return (one for one in self.brought if one.scope or varies(one.statement.text))
 
     def scope_of(self, index: int) -> Scope:
         """The branches of conditionals that enclose a statement."""

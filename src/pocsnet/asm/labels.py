@@ -13,7 +13,7 @@ from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import WORD
 from pocsnet.asm.probe import Probe
-from pocsnet.asm.source import NAME, Kind, Source
+from pocsnet.asm.source import CODE_KINDS, NAME, Kind, Source
 
 # The names that compilers give to labels that only debug data refers to.
 _DEBUG_LABEL = re.compile(r"\.L(VL|B[BEI]|tmp|DL|M|CFI)\d+")
@@ -169,7 +169,7 @@ def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None
 def _find_references(
     source: Source, isa: Target, probed: Probe, labels: Labels, definitions: Definitions
 ) -> None:
-    may_refer = source.mask(Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE) & ~probed.has_step
+    may_refer = source.mask(*CODE_KINDS) & ~probed.has_step
     may_refer[[index for index, step in probed.notable.items() if step.symbolic]] = True
     for index, statement in source.where(may_refer):
         step = probed.steps[index]

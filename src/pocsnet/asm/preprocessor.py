@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from pocsnet.asm.macros import HOLE
-from pocsnet.asm.source import BLOCK_COMMENT, STRING, Kind, Source, Statement
+from pocsnet.asm.source import BLOCK_COMMENT, CODE_KINDS, STRING, Kind, Source, Statement
 
 _HASH_COMMENT = re.compile(rf"{STRING}|{BLOCK_COMMENT}|//[^\n]*|(#[^\n]*)", re.S)
 _CALL = re.compile(r"(?<![\w$])([\w$]+)\s*\(")
@@ -15,7 +15,6 @@ _LANGUAGE_TEST = re.compile(
     r"#\s*(?:if(n)?def|if\s*(!)?\s*(?:defined)?)[\s(]*__ASSEMBL(?:ER|Y)__[\s)]*"
 )
 _NUMERIC = re.compile(r"\b(\d+)([bf])\b")
-_CODE = (Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE)
 
 
 def call_in_comment(source: Source, names: Container[str]) -> int | None:
@@ -55,5 +54,5 @@ def assembly_of(header: Source) -> Iterator[tuple[int, Statement]]:
             is_c[-1] = True if is_c[-1] is False else None
         elif statement.word == "#endif":
             del is_c[-1:]
-        elif statement.kind in _CODE and not any(is_c):
+        elif statement.kind in CODE_KINDS and not any(is_c):
             yield index, replace(statement, text=_NUMERIC.sub(hollow, statement.text))

@@ -41,6 +41,9 @@ class Kind(IntEnum):
     DEFINITION = 9  # part of a .macro
 
 
+CODE_KINDS = (Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE)  # those that may name a label
+
+
 @dataclass(slots=True, eq=False)
 class Statement:
     """What a statement says. Repeats of it share one object, so its place is kept in `Source`."""

@@ -22,7 +22,7 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.asm.labels import Use
 from pocsnet.asm.macros import HOLE, PIECE, WORD
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import NAME, Kind, Statement
+from pocsnet.asm.source import CODE_KINDS, NAME, Kind, Statement
 from pocsnet.asm.step import is_pc_relative
 from pocsnet.regions.pointers import STATIC, Atom, Origin
 from pocsnet.regions.references import EVERYWHERE, Frozen, References
@@ -35,7 +35,6 @@ _LABELS = re.compile(rf"^(\s*({NAME}|[\0()])+\s*:(?!\w+:))*\s*")
 _SUBTRAHEND = re.compile(rf"-[\s(]*((?:{NAME}|\0)+)")
 _MAY_DISPLACE = re.compile(r"\+|-(?!\s*\.L)")
 _NAMED = (Origin.ADDRESS, Origin.ELEMENT)  # an address, and what a table there holds
-_CODE = (Kind.INSTRUCTION, Kind.DIRECTIVE, Kind.TEMPLATE)
 
 
 def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[Frozen]:
@@ -46,7 +45,7 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
     assembled = {definitions.scope_of(at) for at in unsure if references.probed.addresses[at + 1]}
     for index in unsure:
         statement = source.statements[index]
-        if not steps[index] and statement.kind in _CODE:
+        if not steps[index] and statement.kind in CODE_KINDS:
             yield from _uses(references, statement.text, index)
             is_seen = index not in varying and definitions.scope_of(index) in assembled
             if not is_seen and _may_count_distance(references, statement, index):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import INCLUDES
+from pocsnet.asm.isa.decoding import mask_of
 from pocsnet.asm.isa.instruction import EVERYTHING, NO_REGISTER
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import Scope
@@ -124,11 +125,10 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
 def _claim(word: str, text: str, isa: Target) -> Rule | None:
     if word not in (*_IN_FRAME, *_IN_PLACE):
         return None
-    registers = {
-        _register(one, isa) for one in _operands(word, text)[: -1 if word in _IN_FRAME else None]
-    }
-    says = Says.SAVED if word in _IN_FRAME else Says.RESTORED
-    return Rule(says, sum(1 << one for one in registers - {NO_REGISTER}))
+    names = _operands(word, text)
+    says, names = (Says.SAVED, names[:-1]) if word in _IN_FRAME else (Says.RESTORED, names)
+    registers = {_register(name, isa) for name in names}
+    return Rule(says, mask_of(registers - {NO_REGISTER}))
 
 
 def _entry(isa: Target) -> Frame:
@@ -200,7 +200,7 @@ def _expression_bases(codes: Sequence[int | None], isa: Target) -> int:
     if codes[0] not in _EXPRESSIONS or None in codes:
         return EVERYTHING
     named = {one for code, one in enumerate(isa.dwarf[:32], _FIRST_BASE) if code in codes[2:]}
-    return sum(1 << one for one in named - {NO_REGISTER})
+    return mask_of(named - {NO_REGISTER})
 
 
 def _operands(word: str, text: str) -> list[str]:

@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.isa.decoding import mask_of
 from pocsnet.asm.isa.instruction import NO_REGISTER
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import Source
@@ -91,12 +92,11 @@ def _functions(
         stops: list[_Stop] = []
         following: list[Directive] = []
         end = len(steps) if directives[-1].frame.bases else directives[-1].statement
-        for one, stop in zip(
-            directives, [*(x.statement for x in directives[1:]), end], strict=True
-        ):
+        limits = [*(one.statement for one in directives[1:]), end]
+        for one, limit in zip(directives, limits, strict=True):
             following.append(one)
             notable = frame_registers | one.frame.bases | one.watched
-            run = [(at, step) for at in range(one.statement, stop) if (step := steps[at])]
+            run = [(at, step) for at in range(one.statement, limit) if (step := steps[at])]
             for at, step in run:
                 if step.writes & notable or _stores_to(step, one.frame.bases) or at == run[-1][0]:
                     stops.append(_Stop(at, step, one, following := []))
@@ -147,7 +147,7 @@ def _loses_register(stop: _Stop, isa: Target) -> bool:
 
 
 def _saved(directive: Directive) -> int:
-    return sum(1 << one for one in directive.slots if one != NO_REGISTER)
+    return mask_of(directive.slots.keys() - {NO_REGISTER})
 
 
 def _may_release(stop: _Stop, steps: Steps, isa: Target) -> bool:
