@@ -171,6 +171,7 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
         ),
         (False, f"{FRAMED}; ldr x19, [sp]; add sp, sp, x9; @"),
         (True, f"{FRAMED}; @; sub sp, sp, x9"),
+        (False, f"{FRAMED}; ldr x19, [sp]; resize; @"),
         (False, f"{SAVED}; @; mvn x1, x1; .cfi_restore 30; b restore"),
         (True, f"{SAVED}; @; ldr x30, [sp]; .cfi_restore 30; b restore"),
         (False, f"{SAVED}; .cfi_rel_offset 19, 8; str x19, [sp, #8]; @"),
@@ -183,6 +184,7 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
 )
 def test_code_is_held_where_the_place_of_the_return_address_is_in_doubt(moves, body):
     head = ".equ SIZE, 16; .macro saved r; .cfi_offset \\r, -16; .endm"
+    head += "; .macro resize; sub sp, sp, #16; add sp, sp, x9; .endm"
     text = f"{head}; f: .cfi_startproc; {body.replace('@', 'mvn x0, x0')}; ret; .cfi_endproc"
     assert ("mvn x0, x0" in movable(read(lines(text)))) == moves
 

@@ -165,10 +165,12 @@ def _may_release(stop: _Stop, steps: Steps, isa: Target) -> bool:
     is_known = offset is not None and depth < math.inf
     if is_known and bases == 1 << stack:
         return depth > (offset or 0)
-    moves = [move for one in step.instructions for move in one.moves if move.result == stack]
-    if moves and all(move.source == stack for move in moves):
+    writers = [one for one in step.instructions if one.writes >> stack & 1]
+    moves = [move for one in writers for move in one.moves if move.result == stack]
+    is_constant = len(moves) == len(writers)
+    if is_constant and all(move.source == stack for move in moves):
         return any(move.offset > 0 for move in moves)
-    if is_known and moves and all(bases == 1 << move.source for move in moves):
+    if is_known and is_constant and all(bases == 1 << move.source for move in moves):
         return any(depth > (offset or 0) - move.offset for move in moves)
     return not is_known or any(
         one.writes & _saved(stop.after) and _addresses_through(one, bases | 1 << stack)
