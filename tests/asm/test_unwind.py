@@ -179,6 +179,9 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
         (False, "@; mov x29, x1"),
         (False, f"{SAVED}; @; str xzr, [sp]"),
         (True, f"{SAVED}; @; str xzr, [sp, #8]"),
+        (False, f"{FRAMED}; @; str xzr, [sp, #24]"),
+        (True, f"{FRAMED}; @; str xzr, [sp, #8]"),
+        (False, f"{SAVED}; .cfi_offset 29, -8; add x29, sp, #8; bl g; @; str xzr, [x29, #-8]"),
         (False, f"{SAVED}; @; mvn x1, x1" + "; .cfi_adjust_cfa_offset 16; sub sp, sp, #16" * 3),
     ],
 )

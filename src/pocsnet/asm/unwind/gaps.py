@@ -1,7 +1,7 @@
 """Where the directives may not match the code, so that neither can move."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ class _Stop(NamedTuple):
     step: Step
     before: Directive
     following: list[Directive]
+    heights: Mapping[int, int]  # how far the frame's address lies above each register, where known
 
     @property
     def after(self) -> Directive:
@@ -91,16 +92,29 @@ def _functions(
     while directives := [*_through_end(every)]:
         stops: list[_Stop] = []
         following: list[Directive] = []
+        heights: dict[int, int] = {}
         end = len(steps) if directives[-1].frame.bases else directives[-1].statement
         limits = [*(one.statement for one in directives[1:]), end]
         for one, limit in zip(directives, limits, strict=True):
             following.append(one)
             notable = frame_registers | one.frame.bases | one.watched
             run = [(at, step) for at in range(one.statement, limit) if (step := steps[at])]
+            if one.frame.offset is not None and one.frame.bases.bit_count() == 1:
+                heights = heights | {one.frame.bases.bit_length() - 1: one.frame.offset}
             for at, step in run:
-                if step.writes & notable or _stores_to(step, one.frame.bases) or at == run[-1][0]:
-                    stops.append(_Stop(at, step, one, following := []))
+                if step.writes & notable or _stores_to(step, notable) or at == run[-1][0]:
+                    stops.append(_Stop(at, step, one, following := [], heights))
+                    heights = _heights_after(step, heights, notable)
         yield directives, stops
+
+
+def _heights_after(step: Step, heights: dict[int, int], followed: int) -> dict[int, int]:
+    """A register's distance from the frame is known if a copy or a constant step has made it."""
+    for one in step.instructions if step.writes & followed and not step.flow else ():
+        made = {to: heights[of] - by for to, of, by in one.moves if of in heights}
+        kept = {at: height for at, height in heights.items() if not one.writes >> at & 1}
+        heights = kept | {to: height for to, height in made.items() if followed >> to & 1}
+    return heights
 
 
 def _stores_to(step: Step, bases: int) -> bool:
@@ -130,17 +144,17 @@ def _is_in_step(stops: Iterable[_Stop]) -> bool:
 
 def _loses_register(stop: _Stop, isa: Target) -> bool:
     """Whether a step overwrites a register or a slot in which the rules find a caller's value."""
-    step, slots, (bases, offset) = stop.step, stop.before.slots, stop.before.frame
+    step, slots, heights = stop.step, stop.before.slots, stop.heights
     written = step.writes & _unwinding_registers(isa)
     if step.writes & stop.before.watched or (
         written and written & ~_saved(stop.before) & ~_saved(stop.after)
     ):
         return True
     accesses = (access for one in step.instructions for access in one.accesses if access.stores)
-    return offset is not None and any(
-        access.offset - 8 < offset - depth < access.offset + access.size
+    return any(
+        access.offset - 8 < heights[access.base] - depth < access.offset + access.size
         for access in accesses
-        if access.base != NO_REGISTER and bases == 1 << access.base and access.index == NO_REGISTER
+        if access.base in heights and access.index == NO_REGISTER
         for register, depth in slots.items()
         if register != NO_REGISTER and not step.reads >> register & 1
     )
