@@ -230,3 +230,16 @@ def test_a_name_that_other_definitions_choose_holds_its_users(moves, head, use):
 def test_an_alias_that_means_the_place_of_its_use_stays_put(alias):
     text = f"{alias}\nf: not %r8\nmov $HERE-f, %eax\nnot %r9\nret\n"
     assert movable(read(text, "x86_64", command=("x86_64-linux-gnu-as",))) == set()
+
+
+@pytest.mark.parametrize("form", ["{}", ".macro m\n{}\n.endm\nm"])
+@pytest.mark.parametrize(("place", "moves"), [("4", False), ("AT", False), ("1f", True)])
+def test_a_relocation_is_harmless_only_at_a_label(place, moves, form):
+    directive = form.format(f".reloc {place}, R_AARCH64_NONE, g")
+    text = f"AT = 4\n{directive}\nf: {RUNS['aarch64']}1: ret\n"
+    assert bool(movable(read(text))) == moves
+
+
+def test_an_address_is_followed_through_floating_point():
+    jump = "adr x9, g\nucvtf d0, x9\nfadd d0, d0, d1\nfcvtzu x9, d0\nbr x9"
+    assert movable(read(f"f: {jump}\n.globl g\ng: {RUNS['aarch64']}ret\n")) == set()

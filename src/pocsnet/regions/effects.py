@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pocsnet.asm.isa.decoding import mask_of
-from pocsnet.asm.isa.instruction import NO_REGISTER, NOT_DESCRIBED, Barrier, Instruction, Trap
+from pocsnet.asm.isa.instruction import NO_REGISTER, NOT_DESCRIBED, Barrier, Instruction
 from pocsnet.asm.isa.target import Target
 from pocsnet.regions.pointers import WORD
 
@@ -41,11 +41,7 @@ def effect_of(one: Instruction, isa: Target) -> Effect | None:
             results = [register for register in results if register != access.base]
             stepped += [access.base] * (access.base not in moved)
     is_handed_over = one.barrier and one.barrier not in _MAY_COMPUTE and not one.accesses
-    if (
-        is_handed_over
-        or one.trap is Trap.FLOAT
-        or re.match(isa.addressing.ignores_operands, one.text)
-    ):
+    if is_handed_over or re.match(isa.addressing.ignores_operands, one.text):
         sources = []
     is_copy = not keeps_part and bool(re.match(rf"(?:{isa.addressing.copies})(?!\S)", one.text))
     parts = []

@@ -34,6 +34,7 @@ _NAME = re.compile(rf"(?:{NAME}|\0)+")
 _LABELS = re.compile(rf"^(\s*({NAME}|[\0()])+\s*:(?!\w+:))*\s*")
 _SUBTRAHEND = re.compile(rf"-[\s(]*((?:{NAME}|\0)+)")
 _MAY_DISPLACE = re.compile(r"\+|-(?!\s*\.L)")
+_RELOCATION = re.compile(r"\.reloc\b\s*(.+?)\s*(?:,|$)", re.I)
 _NAMED = (Origin.ADDRESS, Origin.ELEMENT)  # an address, and what a table there holds
 
 
@@ -63,9 +64,15 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
     yield from _taken_addresses(references, sorted(executed), varying)
     yield from _displaced_halves(references)
     yield from _displaced_labels(references)
-    for index, statement in source.select(Kind.DIRECTIVE):
-        # The assembler puts this relocation at a distance from a label, whatever stands there.
-        if statement.word == ".reloc" and re.search("[-+]", statement.text.partition(",")[0]):
+    yield from _placed_relocations(references)
+
+
+def _placed_relocations(references: References) -> Iterator[Frozen]:
+    """Unless a label gives its place, `.reloc` lands on whichever instruction stands there."""
+    written = references.source.select(Kind.DIRECTIVE, Kind.TEMPLATE)
+    texts = [(at, one.text) for at, one in written if one.word == ".reloc"]
+    for index, text in (*texts, *((0, text) for text in references.definitions.indirect())):
+        if (found := _RELOCATION.search(text)) and not references.labels.resolve(found[1], index):
             yield Frozen(EVERYWHERE, Reason.UNLABELLED, index)
 
 
