@@ -60,6 +60,7 @@ def outcome(command, folder):
         "-O2 -MD -S frames.c",
         "-g -MD -c blend.S -o obj/blend.o",
         "-O2 -shared -fPIC frames.c -o first.so -Wl,--output=second.so",
+        "-O2 -shared -fPIC frames.c -o first.so -Wl,--outp=second.so",
         "-O2 -g -pipe -gsplit-dwarf --std c11 -fsave-optimization-record frames.c leaf.c main.c",
     ],
 )

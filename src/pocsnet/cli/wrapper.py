@@ -1,7 +1,6 @@
 """Running a compiler's jobs in its driver's place, with the scheduler between them."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from pocsnet.cli.rescheduler import Rescheduler
 
 # With these a linker writes its output's name into another file, or may be given another name.
-_NAMES_OUTPUT = re.compile(r"--?(Map|M|print-map|dependency-file|output)(=.*)?|-o.+|@.*")
+_NAMING_OUTPUT = ("Map", "print-map", "dependency-file", "output")
 
 
 class Wrapper:
@@ -68,7 +67,7 @@ class Wrapper:
         """Run a job with its output in the scratch folder, and publish that once it is finished."""
         job, output = step.job, step.job.output
         is_staged = job.writes_assembly or job.is_assembler
-        is_staged |= job.is_linker and not any(map(_NAMES_OUTPUT.fullmatch, job.words))
+        is_staged |= job.is_linker and not any(map(_may_name_output, job.words))
         if output is None or not is_staged:
             self._run(job)
             return
@@ -151,3 +150,10 @@ def _status(error: subprocess.CalledProcessError) -> int:
     if error.returncode < 0:
         tell(f"pocsnet: error: {error.cmd[0]}: {signal.strsignal(-error.returncode)}")
     return 1
+
+
+def _may_name_output(word: str) -> bool:
+    """A linker takes any start of a long option for the option."""
+    name = word.lstrip("-").partition("=")[0]
+    is_long = word[:1] == "-" and any(option.startswith(name) for option in _NAMING_OUTPUT)
+    return word != "-o" and (is_long or word.startswith(("-o", "@")))
