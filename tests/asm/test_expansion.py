@@ -7,8 +7,8 @@ from shuffling import ISAS, movable, read
 
 from pocsnet import InputError
 from pocsnet.asm.assembler import Assembler, assemble
+from pocsnet.asm.comparison import difference
 from pocsnet.asm.expansion import expander
-from pocsnet.asm.expansion.comparison import difference
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.source import Kind, normalised
 

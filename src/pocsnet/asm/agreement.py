@@ -1,56 +1,94 @@
-"""The statements that GNU as and the bundled assembler both accept, but read differently.
+"""Whether the lexer, the bundled assembler and GNU as all read a file alike.
 
-They split a macro's arguments and resolve aliases by different rules, and in Intel syntax LLVM
-drops a register or a scale that stands in parentheses. Most files are built with GNU as.
+The assemblers split a macro's arguments and resolve aliases by different rules, and in Intel syntax
+they differ on parentheses and precedence. Most files are built with GNU as.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
-from pocsnet.asm.assembler import Assembler, AssemblyError, gnu_assembler
+from pocsnet.asm.assembler import Assembler, AssemblyError, assemble, gnu_assembler
+from pocsnet.asm.comparison import difference
 from pocsnet.asm.definitions import Definitions
-from pocsnet.asm.probe import Probe, probe
+from pocsnet.asm.probe import Probe, marked_text, probe
 from pocsnet.asm.source import Kind, Source, Statement
 from pocsnet.asm.step import Step
 
 _SUBSTITUTING = ("=", ".if", ".inc", ".intel_syntax")
+_NUMBER = re.compile(r"-?\b\d\w*")
 _NOTHING = Statement(Kind.FENCE, "", "", "")
 
 
-def disputed(
+class Agreement(NamedTuple):
+    disputed: Sequence[int] = ()  # the statements that GNU as and LLVM read differently
+    misread: str | None = None  # what differs between the objects of the file and of its probe
+
+
+def agreement(
     source: Source, definitions: Definitions, opaque: Collection[int], probed: Probe
-) -> Iterator[int]:
-    """Nothing is, if the user has named an assembler, or if GNU as is missing or refuses."""
+) -> Agreement:
+    """GNU as has no say if the user has named an assembler, or if it is missing or refuses."""
     words = {one.word for _, one in source.select(Kind.DIRECTIVE)}
     is_literal = not (source.preprocessed or source.mask(Kind.DEFINITION, Kind.TEMPLATE).any())
     if is_literal and not any(word.startswith(_SUBSTITUTING) for word in words):
-        return
+        return Agreement()
+    probes, disputed = [(definitions.assembler, probed)], []
     if gnu := gnu_assembler(definitions.isa, definitions.assembler):
         with suppress(AssemblyError):
-            theirs = _steps(source, definitions, opaque, gnu, probed.steps)
-            for index, (one, other) in enumerate(zip(probed.steps, theirs, strict=True)):
-                if one and one is not other and not (other and _effects(one) == _effects(other)):
-                    yield index
+            theirs, refused = _gnu_probe(source, definitions, opaque, gnu)
+            probes += [] if refused else [(gnu, theirs)]
+            disputed = [
+                index
+                for index, (one, other) in enumerate(zip(probed.steps, theirs.steps, strict=True))
+                if one and one is not other and index not in refused and not _agree(one, other)
+            ]
+    return Agreement(disputed, next(filter(None, _misreadings(source, definitions, probes)), None))
 
 
-def _steps(
-    source: Source,
-    definitions: Definitions,
-    opaque: Collection[int],
-    gnu: Assembler,
-    ours: Sequence[Step | None],
-) -> list[Step | None]:
+def _misreadings(
+    source: Source, definitions: Definitions, probes: Iterable[tuple[Assembler, Probe]]
+) -> Iterator[str | None]:
+    """A probe has only the statements. Comments and spacing must not have mattered."""
+    isa, text, numbered = definitions.isa, source.text.removeprefix("\ufeff"), ""
+    if source.preprocessed and (users := definitions.line_users(source)):
+        lines = marked_text(source, source.mask()).split("\n")
+        for index in users:
+            lines[index] = f"#line {source.line(index)}\n{lines[index]}"
+        numbered = "\n".join(lines)
+    for assembler, probed in probes:
+        with suppress(AssemblyError):  # then it does not build this file
+            whole = assemble(text, isa, assembler, source.preprocessed)
+            parts = assemble(numbered, isa, assembler, True) if numbered else probed.object
+            yield difference(whole, parts, is_exact=False)
+
+
+def _gnu_probe(
+    source: Source, definitions: Definitions, opaque: Collection[int], gnu: Assembler
+) -> tuple[Probe, set[int]]:
     """What GNU as refuses under a conditional may be meant only for clang, and is left out."""
     try:
-        return probe(source, definitions.isa, gnu, definitions, opaque).steps
+        return probe(source, definitions.isa, gnu, definitions, opaque), set()
     except AssemblyError as error:
         refused = set(error.statements)
         if not refused or refused.difference(opaque, definitions.conditional(source)):
             raise
     kept = [_NOTHING if at in refused else one for at, one in enumerate(source.statements)]
-    found = probe(replace(source, statements=kept), definitions.isa, gnu, definitions, opaque)
-    return [ours[at] if at in refused else step for at, step in enumerate(found.steps)]
+    rest = replace(source, statements=kept)
+    return probe(rest, definitions.isa, gnu, definitions, opaque), refused
+
+
+def _agree(one: Step, other: Step | None) -> bool:
+    if other is None or _effects(one) != _effects(other):
+        return False
+    first, second = ([each.mnemonic for each in step.instructions] for step in (one, other))
+    return bool(one.symbolic) or first != second or _numbers(one) == _numbers(other)
+
+
+def _numbers(step: Step) -> list[str]:
+    return [number for one in step.instructions for number in _NUMBER.findall(one.text)]
 
 
 def _effects(step: Step) -> tuple:

@@ -1,11 +1,13 @@
 """Running a real assembler: the clang inside the ziglang wheel, or the user's own."""
 
+import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -35,6 +37,7 @@ _RESPELLINGS = [
 ]
 _FOREIGN = re.compile(r'("(?:[^"\\\n]|\\.)*")|[^\x00-\xa0]')
 _PREPROCESS = ("-E", "-w", "-nostdinc", "-x", "assembler-with-cpp", "-idirafter")
+_ONE_TIME = {"SOURCE_DATE_EPOCH": str(int(time.time()))}  # so that runs agree on __TIME__
 _PROBE = "pocsnet-probe"
 PROBE = f"{_PROBE}.sx"
 _ERROR = re.compile(r"^(.*?)(?::\d+)?: (?:fatal )?error: (.*)", re.I | re.M)
@@ -50,6 +53,15 @@ class Assembler:
     cpp: bool = False  # preprocess a file whatever its suffix
     expand: bool = False  # work on the file's expansion
     environment: Mapping[str, str] | None = None  # of the command, if it is not pocsnet's own
+    homes: tuple[Path, ...] = ()  # the source's folder, then that of a file that it was made from
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """Where includes are looked for. A build may well run in the source's folder."""
+        return (*self.include, *self.homes)
+
+    def for_file(self, name: str | Path) -> "Assembler":
+        return replace(self, homes=(Path(name).parent, *self.homes))
 
 
 class AssemblyError(InputError):
@@ -81,11 +93,12 @@ def preprocessed(text: str, isa: Target, assembler: Assembler, *options: str) ->
     """The output of the C preprocessor. Its line markers call the main file `PROBE`."""
     command = [_zig(), "clang", f"--target={isa.name}-linux-gnu", *options, *_PREPROCESS]
     command += [str(bundled_headers()), *_folders(assembler)]
+    command += [word for home in assembler.homes[:1] for word in ("-iquote", str(home))]
     command += [f"-D{definition}" for definition in assembler.define]
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, PROBE), Path(scratch, "output")
         source.write_bytes(encode(f'#line 1 "{PROBE}"\n{text}'))
-        _run([*command, "-o", str(output), str(source)], _seconds(text))
+        _run([*command, "-o", str(output), str(source)], _seconds(text), _ONE_TIME | os.environ)
         return decode(output.read_bytes())
 
 
@@ -124,7 +137,7 @@ def _zig() -> str:
 
 
 def _folders(assembler: Assembler) -> list[str]:
-    return [word for folder in assembler.include for word in ("-I", str(folder))]
+    return [word for folder in assembler.folders for word in ("-I", str(folder))]
 
 
 def _seconds(text: str) -> int:

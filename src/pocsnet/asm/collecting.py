@@ -258,29 +258,44 @@ class _Collector:
         return max(size, 1)
 
     def _include(self, source: Source, index: int, scope: Scope, parents: Parents) -> None:
-        """Read every file of that name, since assemblers differ in where they look first."""
+        """If files of that name differ, each counts as a branch, since builds search otherwise."""
         statement = source.statements[index]
         is_c = statement.word != ".include"
-        name = re.search(r'"(.*)"|<(.*)>', statement.text)
-        folders = [parent.parent for parent in parents[-1:]]
-        folders += [Path(), *self.found.assembler.include, *[bundled_headers()] * is_c]
-        paths = [(one / (name[1] or name[2] or "")).resolve() for one in folders] if name else []
-        paths = [path for path in paths if path.is_file()]
+        name = re.search(r'".*"|<.*>', statement.text)
+        paths = self._candidates(statement.word, name[0], parents) if name else []
         if len(parents) > MAX_NESTING or not (paths or (name and is_c)):
             self.found.doubt = self.found.doubt or Pin(Reason.UNKNOWN_INCLUDE, source.place(index))
             return
         # A missing header belongs to another build, in which it may redefine any constant so far.
         for constant in () if paths else [*self.found.table.keys() - self.found.spellings.keys()]:
             self._define(constant, Definition(scope, "", is_variable=True))
-        listed = set[str]()
-        for path in paths:
-            if path not in parents and (path, scope) not in self._seen:
+        texts = {path: read_text(path) for path in paths if path not in parents}
+        is_choice, listed = len({*texts.values()}) > 1, set[str]()
+        for path, text in texts.items():
+            if (path, scope) not in self._seen:
                 self._seen.add((path, scope))
-                inner = lex(read_text(path), str(path), self._comments, is_c)
-                if inner.text not in listed:  # a copy adds nothing
-                    listed.add(inner.text)
+                inner = lex(text, str(path), self._comments, is_c)
+                if text not in listed:  # a copy adds nothing
+                    listed.add(text)
                     self.found.included += inner.statements
-                self.read(inner, scope, (*parents, path))
+                self.found.branches += is_choice
+                self.read(inner, (*scope, *[self.found.branches] * is_choice), (*parents, path))
+
+    def _candidates(self, word: str, written: str, parents: Parents) -> list[Path]:
+        """The files that an include may mean, to the probe or to a build."""
+
+        def found(*folders: Path) -> list[Path]:
+            return [path for at in folders if (path := (at / written[1:-1]).resolve()).is_file()]
+
+        folders, home = self.found.assembler.folders, self.found.assembler.homes[:1]
+        own = [parents[-1].parent] if parents else home
+        if word == ".include":  # it depends on the folder in which the build runs
+            return found(Path(), *folders, *own)
+        listed = found(*folders, bundled_headers())
+        if word == "#include_next":
+            return listed
+        # The probe looks in the source's folder for a header's own includes too.
+        return (found(*own) or found(*home) + listed[:1]) if written[0] == '"' else listed[:1]
 
 
 def _symbols_in(text: str) -> str:

@@ -13,7 +13,7 @@ from pocsnet.asm.source import read_text
 _SOURCES = frozenset(".s .sx .c .cc .cpp .cxx .h .hpp .inc".split())
 # Group 1 is missing if a macro supplies the name.
 _INCLUDE = re.compile(
-    r"""(?:\.(?:include|incbin)|\#[ \t]*(?:include(?:_next)?|import))\b[ \t]*
+    r"""(?:\.(?:include|incbin)|\#[ \t]*(?:include(?:_next)?|import|embed))\b[ \t]*
     (?:\\?["<]([^"<>\\\n]+)\\?[">])?""",
     re.I | re.X,
 )

@@ -17,7 +17,7 @@ from pocsnet.asm.source import Kind, Source, normalised
 from pocsnet.asm.step import Step, is_pc_relative, plain_step, step_of
 
 # Mark i stands where statement i starts and statement i - 1 ends.
-_MARK, _DIGITS = "pocsnet.", 9
+MARK, _DIGITS = "pocsnet.", 9
 _FIRST = 10 ** (_DIGITS - 1)  # the number in mark 0, so that all have the same length
 _LEFT_OUT = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE)
 # The assembler works out distances between labels itself, which leaves no trace in the object.
@@ -62,7 +62,7 @@ def probe(
     wanted = source.mask(Kind.INSTRUCTION)
     wanted[list(opaque)] = False
     try:
-        result = assemble(_marked_text(source, wanted), isa, assembler, source.preprocessed)
+        result = assemble(marked_text(source, wanted), isa, assembler, source.preprocessed)
     except AssemblyError as error:
         if not error.statements or not statements:
             raise AssemblyError(f"{source.name}: {error}") from None
@@ -106,7 +106,7 @@ def _symbolic_step(
     )
 
 
-def _marked_text(source: Source, wanted: np.ndarray) -> str:
+def marked_text(source: Source, wanted: np.ndarray) -> str:
     """One line for each statement, so that the assembler's line numbers index the statements."""
     statements = source.statements
     lines = [""] * len(statements)
@@ -115,7 +115,7 @@ def _marked_text(source: Source, wanted: np.ndarray) -> str:
     for index, statement in source.where(~(wanted | source.mask(*_LEFT_OUT))):
         kind, text, word = statement.kind, statement.text, statement.word
         if kind is label:
-            text += f": {_MARK}{_FIRST + index + 1}:"
+            text += f": {MARK}{_FIRST + index + 1}:"
         elif word == ".loc":
             text = ""
         elif word[:1] == ".":
@@ -129,24 +129,24 @@ def _marked_text(source: Source, wanted: np.ndarray) -> str:
             is_marked[index] = not any(
                 one.word in DATA_WORDS for one in statements[index + 1 : index + 2]
             )
-            text += f"; {_MARK}{_FIRST + index + 1}:" * bool(is_marked[index])
+            text += f"; {MARK}{_FIRST + index + 1}:" * bool(is_marked[index])
         lines[index] = text
     for index, statement in source.where(wanted):
-        lines[index] = f"{statement.text}; {_MARK}{_FIRST + index + 1}:"
+        lines[index] = f"{statement.text}; {MARK}{_FIRST + index + 1}:"
     for index in np.flatnonzero(wanted & ~np.append(False, is_marked[:-1])).data:
-        lines[index] = f"{_MARK}{_FIRST + index}: {lines[index]}"
+        lines[index] = f"{MARK}{_FIRST + index}: {lines[index]}"
     return "\n".join(lines) + "\n"
 
 
 def _marks(result: elf.Object, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The address of each mark, or 0 if it was not assembled; and which symbols are marks."""
-    width = len(_MARK) + _DIGITS
+    width = len(MARK) + _DIGITS
     data = np.frombuffer(result.data + bytes(width), np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(data, width)
     names = windows[result.symbol_names + result.symbols["name"].astype(np.int64)]
-    ours = (names[:, : len(_MARK)] == np.frombuffer(_MARK.encode(), np.uint8)).all(axis=1)
+    ours = (names[:, : len(MARK)] == np.frombuffer(MARK.encode(), np.uint8)).all(axis=1)
     placed = ours & (result.symbol_sections > 0)
-    numbers = (names[placed, len(_MARK) :] - ord("0")) @ 10 ** np.arange(_DIGITS)[::-1] - _FIRST
+    numbers = (names[placed, len(MARK) :] - ord("0")) @ 10 ** np.arange(_DIGITS)[::-1] - _FIRST
     addresses = np.zeros(count, np.int64)
     addresses[numbers] = result.symbol_addresses[placed]
     return addresses, ours

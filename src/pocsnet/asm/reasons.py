@@ -31,6 +31,7 @@ class Reason(StrEnum):
 
     # These hold whole functions, sections or files, and name the line that is the cause.
     UNDECODABLE = "is assembled with an extension that reuses the encodings of another"
+    MISREAD = "starts a file that an assembler divides into statements otherwise than pocsnet"
     UNWIND_TABLE = "starts an unwind table that is written out as data"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
     UNBALANCED_MACRO = "defines a macro that holds only a part of a conditional, macro or repeat"

@@ -128,7 +128,7 @@ _FENCE_MARK = re.compile(
 _LONGEST_PHRASE = 200  # keeps the time linear on a line of many statements
 _MOST_LINES = 100_000  # remembered for one section, which bounds the memory in use
 _BINARY = "this is a binary (or UTF-16) file, not assembly text"
-_CPP_WORDS = "define|undef|include|include_next|import|if|(?:el)?ifn?def|elif|else|endif"
+_CPP_WORDS = "define|undef|include|include_next|import|embed|if|(?:el)?ifn?def|elif|else|endif"
 # Unlike `# if it is zero`, these are not prose, so they show that a file's `# if` lines are real.
 _SPACED_LINE = re.compile(r'#[ \t]+(?:endif\b|include[ \t]*["<]|define[ \t]+(?!an?\b|the\b)\w)')
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'

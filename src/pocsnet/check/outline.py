@@ -3,12 +3,18 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from pocsnet.asm import elf
+from pocsnet.asm.assembler import AssemblyError, assemble
+from pocsnet.asm.comparison import difference
 from pocsnet.asm.directives import STRING_WORDS
+from pocsnet.asm.reasons import Reason
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.regions.program import Program
 
@@ -26,6 +32,8 @@ def first_mismatch(before: Program, after: Program) -> str | None:
     )
     if old_included != new_included:
         return f"{after.source.name} includes files that say something else"
+    if doubt := _doubt(before, after):
+        return doubt
     olds, news = before.source.statements, after.source.statements
     line_users = set(before.definitions.line_users(before.source))
     for (old, number), (new, other) in zip(outline(before), outline(after), strict=False):
@@ -42,13 +50,45 @@ def first_mismatch(before: Program, after: Program) -> str | None:
         return f"{after.source.name} embeds other bytes with .incbin"
     if _may_read_other_files(before, after) and _data(before) != _data(after):
         return f"{after.source.name} assembles to other bytes outside its blocks"
+    if _depends_on_lent_folder(after):
+        return f"{after.source.name} is another program without -I {before.assembler.homes[0]}"
     return None
+
+
+def _depends_on_lent_folder(program: Program) -> bool:
+    """With `__has_include`, it may build without the first file's folder, as something else."""
+    source, lent = program.source, program.assembler
+    if len({*lent.homes}) > 1 and source.preprocessed:
+        with suppress(AssemblyError):
+            ways = (replace(lent, homes=lent.homes[:1]), lent)
+            alone, helped = (assemble(source.text, program.isa, way, True) for way in ways)
+            return bool(difference(alone, helped, is_exact=False))
+    return False
+
+
+def _doubt(before: Program, after: Program) -> str | None:
+    """Where an assembler reads a text otherwise, only the very same text is known to match."""
+    if before.source.text == after.source.text:
+        return None
+    for one in (before, after):
+        if one.agreement.misread:
+            return f"{one.source.name}: pocsnet and an assembler differ on {one.agreement.misread}"
+    olds, news = (one.agreement.disputed for one in (before, after))
+    for old, new in zip_longest(olds, news):
+        if new is None or old is None or _text(before, old) != _text(after, new):
+            place = describe(before, old) if new is None else describe(after, new)
+            return f"{place} has changed, but {Reason.DISPUTED}"
+    return None
+
+
+def _text(program: Program, index: int) -> str:
+    return program.source.statements[index].text
 
 
 def _may_read_other_files(before: Program, after: Program) -> bool:
     """Where a macro names an included file, only the objects can tell what it holds."""
     statements = (*before.source.statements, *before.definitions.included)
-    return before.assembler.include != after.assembler.include and bool(
+    return {*before.assembler.homes} != {*after.assembler.homes} and bool(
         before.definitions.doubt
         or None in _embedded(before)
         or any(one.kind in _TEMPLATES and ".inc" in one.text.lower() for one in statements)
@@ -56,10 +96,10 @@ def _may_read_other_files(before: Program, after: Program) -> bool:
 
 
 def _embedded(program: Program) -> Iterator[bytes | None]:
-    """The files that `.incbin` names, in the branches that are not assembled too."""
-    folders = (Path(), *program.assembler.include)
+    """The files that `.incbin` or `#embed` names, in the branches that are not assembled too."""
+    folders = (Path(), *program.assembler.folders)
     for statement in (*program.source.statements, *program.definitions.included):
-        if statement.word == ".incbin":
+        if statement.word in (".incbin", "#embed"):
             names = _QUOTED.findall(statement.text)[:1]
             paths = [path for at in folders for name in names if (path := at / name).is_file()]
             yield _digest(paths[0]) if paths else None

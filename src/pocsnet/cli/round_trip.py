@@ -24,7 +24,7 @@ def is_doubtful(assembly: bytes) -> bool:
 def change(assembled: bytes, direct: bytes) -> str | None:
     """What the way through assembly has changed in an object, if it matters to the program."""
     from pocsnet.asm import elf
-    from pocsnet.asm.expansion.comparison import difference
+    from pocsnet.asm.comparison import difference
 
     if not (direct.startswith(elf.MAGIC) and assembled.startswith(elf.MAGIC)):
         return "an object that is not 64-bit ELF"

@@ -1,9 +1,9 @@
 """Compilers choose by a file's suffix whether to preprocess it, so a new name can change it."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from pocsnet.asm.assembler import Assembler, AssemblyError, assemble
+from pocsnet.asm.comparison import difference
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.source import PREPROCESSED_SUFFIXES
 from pocsnet.cli.progress import tell
@@ -15,9 +15,7 @@ def misreading(text: str, old: Path, new: Path, isa: Target, assembler: Assemble
     is_mixed = ".s" in suffixes and not suffixes.isdisjoint(PREPROCESSED_SUFFIXES)
     if not is_mixed or assembler.cpp or assembler.expand:
         return None
-    from pocsnet.asm.expansion.comparison import difference
-
-    assembler = replace(assembler, include=(old.parent, *assembler.include))
+    assembler = assembler.for_file(old)
     advice = f"give it the suffix {old.suffix}, or give --cpp if both are preprocessed"
     try:
         with_cpp, without = (assemble(text, isa, assembler, way) for way in (True, False))

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from pocsnet.asm import elf
-from pocsnet.asm.agreement import disputed
+from pocsnet.asm.agreement import Agreement
 from pocsnet.asm.directives import NEUTRAL, SECTION_WORDS, SYMBOL_ASSIGNMENTS, UNWIND_SECTIONS
 from pocsnet.asm.fences import fenced
 from pocsnet.asm.isa.instruction import NEVER_FALLS
@@ -31,7 +31,7 @@ _TYPE_CHECK_LENGTH = 3  # the expected hash, its comparison with the callee's, a
 _NO_CODE = (Kind.LOCATION, Kind.DEBUG, Kind.FENCE, Kind.DEFINITION)
 _NO_EFFECT = NEUTRAL | SECTION_WORDS
 _NO_BYTES = re.compile(
-    r"=|#(?!include|import).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|arch\w*|cpu|attribute|ident"
+    r"=|#(?!include|import|embed).*|\.(set|equ\w*|eqv|unreq|purgem|if\w*|else\w*|arch\w*|cpu|attribute|ident"
     r"|(intel|att)_syntax|l?comm|symver|addrsig\w*|subsection|cfi_(startproc|endproc|sections"
     r"|personality|lsda))"
 )
@@ -42,6 +42,7 @@ _DIFFERENCE = re.compile(r"\.\w+\s+\(?([\w.$]+)\s*-\s*([\w.$]+)\)?")
 def find_pins(
     references: References,
     opaque: Mapping[int, Pin],
+    agreement: Agreement,
     rules: Mapping[int, Rule],
     blocks: Sequence[Block],
 ) -> list[dict[int, Pin]]:
@@ -61,7 +62,7 @@ def find_pins(
         (_open_names(references), Reason.OPEN_NAME),
         (_at_listed_labels(references), Reason.NAMED),
         (_shared_lines(references, executed), Reason.LINE_NUMBER),
-        (disputed(source, references.definitions, opaque, probed), Reason.DISPUTED),
+        (agreement.disputed, Reason.DISPUTED),
         (_not_executable(probed), Reason.NOT_EXECUTABLE),
         *_beside_unknowns(source, probed, labels, rules, references.table_labels),
         *_sequences(isa, probed, executed),
@@ -70,6 +71,7 @@ def find_pins(
         (_other_modes(references), Reason.NOT_64_BIT),
     )
     frozen = [*references.frozen, *unseen_uses(references, opaque), *_unsupported(references)]
+    frozen += [Frozen(EVERYWHERE, Reason.MISREAD, 0)] * bool(agreement.misread)
     found = [*((indices, Pin(reason)) for indices, reason in local), *_frozen(references, frozen)]
     pins: dict[int, Pin] = {}
     for indices, pin in sorted(found, key=lambda pair: pair[1].rank):

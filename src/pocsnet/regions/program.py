@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pocsnet.asm.agreement import Agreement, agreement
 from pocsnet.asm.assembler import Assembler, AssemblyError
 from pocsnet.asm.collecting import read_definitions
 from pocsnet.asm.definitions import Definitions
@@ -58,9 +59,13 @@ class Program:
         return References(self.source, self.isa, self.probed, self.labels, self.definitions)
 
     @cached_property
+    def agreement(self) -> Agreement:
+        return agreement(self.source, self.definitions, self.opaque, self.probed)
+
+    @cached_property
     def pins(self) -> list[dict[int, Pin]]:
         """For each block, by position: why nothing may cross a step."""
-        return find_pins(self.references, self.opaque, self.rules, self.blocks)
+        return find_pins(self.references, self.opaque, self.agreement, self.rules, self.blocks)
 
     @cached_property
     def errata(self) -> frozenset[str]:
@@ -88,11 +93,9 @@ class Program:
     def reread(self, text: str, name: str | None = None) -> "Program":
         """Read another version of this file, with the same definitions.
 
-        If it has a `name` of its own, includes are looked for beside it first.
+        If it has a `name` of its own, this file's folder is the last place for its includes.
         """
-        source, assembler = self.source, self.assembler
-        if name:
-            assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
+        source, assembler = self.source, self.assembler.for_file(name) if name else self.assembler
         name = name or source.name
         source = lex(text, name, self.isa.syntax.comments, source.preprocessed, self.phrases)
         return _read(source, self.isa, assembler, self.phrases)
@@ -103,8 +106,7 @@ def read_program(text: str, name: str, isa: Target, assembler: Assembler | None 
 
     If the assembler's settings ask for it, the program is that of the text's expansion.
     """
-    assembler = assembler or Assembler()
-    assembler = replace(assembler, include=(Path(name).parent, *assembler.include))
+    assembler = (assembler or Assembler()).for_file(name)
     try:
         return _read_as(text, name, isa, assembler)
     except AssemblyError as error:

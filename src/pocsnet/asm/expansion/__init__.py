@@ -10,6 +10,8 @@ import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
 
 from pocsnet.asm import elf
 from pocsnet.asm.assembler import (
@@ -21,13 +23,13 @@ from pocsnet.asm.assembler import (
     preprocessed,
     symbol_definitions,
 )
-from pocsnet.asm.expansion.comparison import difference
+from pocsnet.asm.comparison import difference
 from pocsnet.asm.expansion.expander import Expander
 from pocsnet.asm.expansion.expressions import evaluate
 from pocsnet.asm.expansion.fences import fenced_sources
 from pocsnet.asm.expansion.listing import GENERATED, Layout, listing
 from pocsnet.asm.isa.target import Target
-from pocsnet.asm.markers import quoted
+from pocsnet.asm.markers import MARKER, quoted, unquoted
 from pocsnet.asm.source import Source
 from pocsnet.errors import InputError
 
@@ -53,6 +55,7 @@ def expand(source: Source, isa: Target, assembler: Assembler) -> Expansion:
         output = preprocessed(text, isa, assembler, "-C")
         # Its first markers name a copy in a scratch folder.
         output = re.sub(rf'"(?:[^"\n]*/)?{re.escape(PROBE)}"', lambda _: quoted(name), output)
+        _refuse_shadowed(output, name, assembler)
         text, sources = output, fenced_sources(output, {name: text})
         judge = replace(judge, define=())
     options = shlex.join(f"-D{definition}" for definition in assembler.define)
@@ -60,6 +63,18 @@ def expand(source: Source, isa: Target, assembler: Assembler) -> Expansion:
     if gnu := gnu_assembler(isa, judge):
         _require_agreement(result, text, name, isa, gnu)
     return result
+
+
+def _refuse_shadowed(output: str, name: str, assembler: Assembler) -> None:
+    """Only the source itself looks in its own folder before -I, but here its headers do too."""
+    markers = [(unquoted(one[2]), one[3]) for one in re.finditer(MARKER, output, re.M)]
+    home = Path(name).parent
+    for (includer, _), (found, flag) in pairwise(markers):
+        folder, path = Path(includer).parent, Path(found)
+        if flag == "1" and folder != home and path.is_relative_to(home) and path.is_file():
+            meant = (at / path.relative_to(home) for at in (folder, *assembler.include))
+            if not (other := next(filter(Path.is_file, meant), path)).samefile(path):
+                raise InputError(f"{includer}: its include may mean {path} or {other}; rename one")
 
 
 def _require_agreement(
@@ -97,7 +112,7 @@ def expand_to_match(
     is_llvm = not judge.command or any("clang" in word for word in judge.command[:2])
     for is_gnu in (not is_llvm, is_llvm):  # a command's name does not tell for sure what it runs
         try:
-            expander = Expander(isa, judge.include, given, is_gnu)
+            expander = Expander(isa, judge.folders, given, is_gnu)
             expander.read(text, layout.name, sources)
             constants = assigned | expander.symbols.hoisted
             rows, lines = zip(

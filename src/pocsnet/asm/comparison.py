@@ -9,6 +9,7 @@ from itertools import zip_longest
 from pocsnet.asm import elf
 from pocsnet.asm.directives import DEBUG_SECTIONS
 from pocsnet.asm.isa import get_isa
+from pocsnet.asm.probe import MARK
 from pocsnet.asm.source import decode
 
 # Their bytes hold the numbers of symbols, which depend on the order of first mention.
@@ -94,13 +95,13 @@ def _symbol_rows(built: elf.Object, *fields: str) -> Iterator[tuple[str, int, tu
 
 
 def _symbols(built: elf.Object, keys: dict[int, _Key]) -> set[tuple]:
-    """Without the assembler's private labels and the names of source files."""
+    """Without private labels, a probe's marks, sections and source files."""
     found = _symbol_rows(built, "info", "other", "section", "value", "size")
     return {
         (name, info, other, keys[home] if home else section, *rest)
         for name, home, (info, other, section, *rest) in found
-        if home in keys and info != elf.FILE_SYMBOL
-        if not (info >> 4 == 0 and name.startswith(".L"))
+        if home in keys and name and info != elf.FILE_SYMBOL
+        if not (info >> 4 == 0 and name.startswith((".L", MARK)))
     }
 
 
