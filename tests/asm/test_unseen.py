@@ -243,3 +243,11 @@ def test_a_relocation_is_harmless_only_at_a_label(place, moves, form):
 def test_an_address_is_followed_through_floating_point():
     jump = "adr x9, g\nucvtf d0, x9\nfadd d0, d0, d1\nfcvtzu x9, d0\nbr x9"
     assert movable(read(f"f: {jump}\n.globl g\ng: {RUNS['aarch64']}ret\n")) == set()
+
+
+@pytest.mark.parametrize(("other", "moves"), [("name:", True), ("adr x0, name", False)])
+def test_a_macro_may_define_a_label_in_every_build(other, moves):
+    head = f"#ifdef OTHER\n#define ENTRY(name) {other}\n#else\n"
+    head += "#define ENTRY(name) .globl name; name:\n#endif\n"
+    text = f"{head}ENTRY(f)\nnop\n{RUNS['aarch64']}ret\n"
+    assert bool(movable(read(text, name="a.S"))) == moves

@@ -146,7 +146,7 @@ def macro(
 
     `defaults` holds the arguments that a call may leave out.
     """
-    text = "\n".join([defaults, *(one.text for one in body)])
+    text = "\n".join([defaults, *(one.text + ":" * (one.kind is Kind.LABEL) for one in body)])
     hollow = _hollowed(text, parameters)
     joined = f"{hollow} {hollow.replace('&', '')}"  # & joins, after .altmacro
     pasted = _PASTED.findall(joined) + _PASTED_WHOLE.findall(joined)
