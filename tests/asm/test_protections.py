@@ -227,3 +227,10 @@ def test_an_extension_on_the_command_line_may_reuse_encodings(flags, moves, tmp_
 def test_only_a_pair_that_compilers_pad_shows_that_no_workaround_is_wanted(before, is_trigger):
     program = read(lines(f"f: {before}; madd x0, x1, x2, x3; ret"))
     assert program.errata == (set() if is_trigger else {"835769"})
+
+
+def test_two_upper_parts_of_one_address_are_different_values():
+    first, second = (f".L{n}: auipc a2, %pcrel_hi(x)\n" for n in (0, 1))
+    load, store = "ld a0, %pcrel_lo(.L0)(a2)\n", "sd a1, %pcrel_lo(.L1)(a2)\n"
+    before = read(first + load + second + store, "riscv64")
+    assert differences(before, before.reread(first + second + load + store), Constraints())

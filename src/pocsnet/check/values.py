@@ -24,14 +24,15 @@ class Table:
     operations: dict[Hashable, int] = field(default_factory=dict)
     results: dict[int, int] = field(default_factory=dict)  # of a repeat: whose results it has
 
-    def repeat(self, earlier: int, since: int, place: int, touches_memory: bool) -> int:
+    def repeat(self, earlier: int, since: int, place: int, step: Step, isa: Target) -> int:
         """The number of the operation that does `earlier` again.
 
-        It has the same results, unless memory has changed between their places.
+        It has the same results, unless they depend on its place, or memory has changed since.
         """
         operation = self.operations.setdefault(earlier, len(self.operations))
         if operation not in self.results:
-            is_stale = touches_memory and self.may_change(since, place)
+            is_stale = step.touches_memory and self.may_change(since, place)
+            is_stale |= step.instructions[-1].mnemonic in isa.addressing.upper_part
             self.results[operation] = operation if is_stale else self.results.get(earlier, earlier)
         return operation
 
@@ -94,7 +95,7 @@ def execute(
             key = (key, frozenset(operations[settled:]), frozenset(fixed))
         first = operation = result = numbers.setdefault(key, len(numbers))
         if first in latest:
-            operation = table.repeat(*latest[first], place, step.touches_memory)
+            operation = table.repeat(*latest[first], place, step, isa)
             result = table.results[operation]
         latest[first] = operation, place
         operations.append(operation)
