@@ -311,3 +311,13 @@ def test_renaming_keeps_to_the_compilers_registers(isa, compiler, flags, reserve
 )
 def test_the_compilers_workarounds_hold_for_any_cpu(compiler, flag, errata, wrapper_for):
     assert wrapper_for("cortex-a55", [*driver("aarch64", compiler), flag]).cpu.errata == errata
+
+
+@pytest.mark.needs("clang-22")
+def test_leaving_one_file_to_the_compiler_keeps_the_errors_of_the_next(project):
+    (project / "odd.c").write_text("long rax; long f(void) { return rax; }\n")
+    (project / "unused.c").write_text("int g(void) { int idle; return 0; }\n")
+    words = "clang-22 --target=x86_64-linux-gnu -masm=intel -Wall -Werror -c odd.c unused.c".split()
+    status, _, errors, _ = outcome([*wrapper_on("x86_64"), *words], project)
+    assert status == 1
+    assert "idle" in errors

@@ -49,7 +49,7 @@ def cc(
     """Run a compiler, and schedule its output before it is assembled."""
     refuse_idle_reserve(chosen["rename"] or chosen["pipeline"], chosen["reserve"])
     check_outputs([*map(Path, words)], (), {"the profile": [profile]}, None, report)
-    options, fallback, is_built = Options(**chosen), list(words), False
+    options, is_built = Options(**chosen), False
     if not shutil.which(words[0]):
         raise InputError(f"cannot run {words[0]}: there is no such program")
     try:
@@ -77,10 +77,9 @@ def cc(
                         os.fsencode(plan.listing if is_verbose else plan.remarks)
                     )
                     sys.stderr.flush()
-                fallback = with_options(words, "-w")  # the jobs give the warnings
                 sys.exit(wrapper.run(steps))
     except UnsureError as doubt:
-        if not (status := 0 if is_built else _status_of(fallback)):
+        if not (status := 0 if is_built else _status_of(words)):
             tell(f"pocsnet: left unscheduled: {doubt}")
         sys.exit(status)
     os.execvp(words[0], list(words))
