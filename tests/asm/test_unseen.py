@@ -113,6 +113,8 @@ LONGER = "#ifdef BIG\n.byte 2\n#endif"
         (False, STEP + TABLE.format(LONGER), "step COUNT"),
         (False, STEP + TABLE.format(LONGER), "step (end-start)"),
         (False, TABLE.format(LONGER), "mov x6, #COUNT"),
+        (False, "#ifndef N\n#define N 4\n#endif\n" + TABLE.format(".skip N"), "mov x6, #COUNT"),
+        (False, STEP + TABLE.format(LONGER), "step (end-(1+start))"),
         (True, STEP + TABLE.format(""), "step COUNT"),
         (True, f"#ifdef BIG\n#endif\n{STEP}" + TABLE.format(""), "step COUNT"),
         (True, "#ifdef BIG\n#endif\n#define LAST v1", "ld1 {v0.4s-LAST.4s}, [x0]"),
@@ -251,3 +253,54 @@ def test_a_macro_may_define_a_label_in_every_build(other, moves):
     head += "#define ENTRY(name) .globl name; name:\n#endif\n"
     text = f"{head}ENTRY(f)\nnop\n{RUNS['aarch64']}ret\n"
     assert bool(movable(read(text, name="a.S"))) == moves
+
+
+MAYBE = "#ifdef OTHER\n#define MAYBE(...) __VA_ARGS__\n#else\n#define MAYBE(...)\n#endif"
+UNLESS = "#ifdef OTHER\n#define UNLESS #\n#else\n#define UNLESS\n#endif"
+
+
+@pytest.mark.parametrize(
+    ("moves", "head"),
+    [
+        (False, f"{MAYBE}\nMAYBE(nop; R = %rax;)"),
+        (False, f"{MAYBE}\n.macro m\nR = %rax\n.endm\nMAYBE(nop; m;)"),
+        (False, f"{MAYBE}\nMAYBE(nop; .if 0;)\nMAYBE(nop; .endif;)"),
+        (True, f"{MAYBE}\nMAYBE(nop; nop;)"),
+        (False, f"{UNLESS}\nUNLESS nop; R = %rax"),
+        (True, f"{UNLESS}\nUNLESS nop"),
+        (False, "#define DROP(...)\n#define FROM DROP("),
+        (False, "#ifdef OTHER\n.if 1\n#else\n.if 2\n#endif\n.endif"),
+        (False, ".macro m\n#ifndef OTHER\n.endm\n#endif"),
+        (True, "#ifdef OTHER\n.if 1\n.else\n.endif\n#endif"),
+    ],
+)
+def test_only_nested_conditionals_may_decide_what_is_defined(moves, head):
+    text = f"R = %rcx\n{head}\nf: ret\ng:\n{RUNS['x86_64']}ret\n"
+    assert bool(movable(read(text, "x86_64", "a.S"))) == moves
+
+
+@pytest.mark.parametrize(
+    ("after", "entry"),
+    [
+        (OTHER.format("1: nop"), ".quad 1b"),
+        ("", ".irp n, 1\n.quad \\n\\()b\n.endr"),
+    ],
+)
+def test_a_table_in_another_branch_holds_each_label_that_it_may_name(after, entry):
+    table = OTHER.format(f".data\n{entry}")
+    text = f"f: ret\n1: mov (%rdi), %rax\nnot %r8\nret\n{after}\n"
+    assert movable(read(text, "x86_64", "a.S"))
+    assert movable(read(f"{text}{table}\n", "x86_64", "a.S")) == set()
+
+
+@pytest.mark.parametrize(
+    ("moves", "data"), [(True, "{}\n#if 0\n#endif"), (False, "#ifndef BIAS\n{}\n#endif")]
+)
+def test_a_label_that_some_build_lacks_is_an_open_name(moves, data):
+    text = f"f: not %r8\nmov BIAS, %r9\nret\n.data\n{data.format('BIAS: .quad 9')}\n"
+    assert bool(movable(read(text, "x86_64", "a.S"))) == moves
+
+
+def test_a_label_that_another_build_exports_ends_a_block():
+    text = f"{OTHER.format('.globl .LM1')}\nf: ret\ng: not %r8\n.LM1: not %r9\nret\n"
+    assert movable(read(text, "x86_64", "a.S")) == set()

@@ -11,18 +11,18 @@ from pathlib import Path
 from pocsnet.asm import macros
 from pocsnet.asm.assembler import MAX_NESTING, Assembler, bundled_headers
 from pocsnet.asm.definitions import Brought, Definitions
-from pocsnet.asm.directives import INCLUDES
+from pocsnet.asm.directives import DATA_WORDS, INCLUDES, STRING_WORDS
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
-from pocsnet.asm.preprocessor import assembly_of, call_in_comment
+from pocsnet.asm.preprocessor import assembly_of
 from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
+from pocsnet.asm.structure import flaws, is_balanced, nesting
 from pocsnet.errors import InputError
 
 MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand to
 
 _GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
-_NESTING = re.compile(r"(?<![\w.])\.(?:(if|(?:macro|rept?|irpc?)\b)|(end(?:if|m|r))|else)")
 # These assignments are evaluated at each use, so `.` means the place of that use.
 _FLOATING = re.compile(rf"(?:\.eqv\s|[^=]+==).*(?<!{NAME})[.$](?!{NAME})", re.I)
 _REPEAT = "$repeat"  # a .rept or .irp is a macro of this name, called on the spot
@@ -53,7 +53,7 @@ class _Collector:
         self._fences = 0  # those that are open
         self._guard: str | None = None  # of the innermost file that has one
         self._guards: dict[str, str | None] = {}  # under which each name was first defined
-        self._labels: dict[str, int] = {}  # how many branches came before each
+        self._rigid: set[str] = set()  # the labels since which every build has the same bytes
         self._seen: set[tuple[Path, Scope]] = set()
         self._site = 0  # the statement of the main file that is being read
         self._sizes: dict[str, int] = {}
@@ -77,14 +77,16 @@ class _Collector:
                 continue
             self._site = self._site if parents else index
             if statement.kind is Kind.LABEL:
-                self._labels.setdefault(statement.text, self.found.branches)
+                self._rigid.add(statement.text)
+            elif self._rigid and word not in macros.ASSIGNMENTS and not self._is_data(statement):
+                self._rigid.clear()
             if TEMPLATE_DEPTH.get(word) == 1:
                 skip_to = template_end(statements, index)
                 self._read_template(source, index, skip_to, scope, parents)
                 scopes |= dict.fromkeys(range(index, skip_to), scope)
             elif statement.kind is Kind.FENCE:
                 self._fences = max(macros.fence_depth([statement], self._fences), fences)
-            elif _nesting(statement) is not None:
+            elif nesting(statement) is not None:
                 if guard and index in (0, len(statements) - 1):
                     continue
                 self.found.branches += 1
@@ -108,9 +110,8 @@ class _Collector:
                 for at, one in assembly_of(source)
                 if at in scopes
             )
-        elif source.preprocessed and (line := call_in_comment(source, self.found.macros)):
-            doubt = Pin(Reason.CALL_IN_COMMENT, f"{source.name}:{line}")
-            self.found.doubt = self.found.doubt or doubt
+        if may_call or self.found.branches:
+            self.found.doubt = self.found.doubt or next(flaws(source, self.found), None)
 
     def define_for_preprocessor(self, name: str, value: str) -> None:
         """As -D does."""
@@ -128,10 +129,10 @@ class _Collector:
         self.found.define(name, definition)
 
     def _value(self, text: str, scope: Scope) -> Definition:
-        """A distance is rigid if no conditional lies between its labels and the assignment."""
+        """A distance is rigid if only plain data lies between its labels and the assignment."""
         operands = set(macros.WORD.findall(re.split("[,=]", text, maxsplit=1)[-1])) - {"."}
         labels = (name for name in operands if name not in self.found.table and not name.isdigit())
-        is_rigid = all(self._labels.get(name) == self.found.branches for name in labels)
+        is_rigid = self._rigid.issuperset(labels)
         return Definition(
             scope,
             _symbols_in(text),
@@ -140,6 +141,10 @@ class _Collector:
             ),
             subtracts=frozenset() if is_rigid else macros.subtracted(text),
         )
+
+    def _is_data(self, statement: Statement) -> bool:
+        is_listed = statement.word in DATA_WORDS or statement.word in STRING_WORDS
+        return is_listed and not self.found.macros_of(statement.text)
 
     def _forget_expansions(self) -> None:
         self._sizes.clear()
@@ -153,7 +158,7 @@ class _Collector:
                 self._include(source, index, scope, parents)
         elif defined := macros.c_macro(statement.text, scope, self._comments):
             self._c_macros.add(defined[0].lower())
-            if not _is_balanced(defined[1].body):
+            if not is_balanced(defined[1].body):
                 doubt = Pin(Reason.UNBALANCED_MACRO, source.place(index))
                 self.found.doubt = self.found.doubt or doubt
             # Here the line is a comment, but the build may run the preprocessor all the same.
@@ -303,24 +308,6 @@ def _symbols_in(text: str) -> str:
     return " ".join(sorted({name for name in macros.WORD.findall(text) if not name[0].isdigit()}))
 
 
-def _nesting(statement: Statement) -> int | None:
-    """How a conditional directive changes the depth; None for any other statement."""
-    word = statement.word[1:] if statement.word[:1] in (".", "#") else ""
-    if word.startswith(("if", "else", "elif", "endif")):
-        return word.startswith("if") - (word == "endif")
-    return None
-
-
-def _is_balanced(body: str) -> bool:
-    """Whether a macro holds only whole conditionals, macros and repeats."""
-    depth = 0
-    for opens, closes in _NESTING.findall(body.lower()):
-        if not (opens or depth):
-            return False
-        depth += bool(opens) - bool(closes)
-    return not depth
-
-
 def _include_guard(statements: Sequence[Statement]) -> str | None:
     """The name that only keeps a file from being read twice: `#ifndef N / #define N / ...`."""
     guard = _GUARD.fullmatch(statements[0].text) if len(statements) > 3 else None
@@ -330,8 +317,8 @@ def _include_guard(statements: Sequence[Statement]) -> str | None:
         return None  # it gives a default value
     depth = 0
     for statement in statements[:-1]:
-        change = _nesting(statement)
+        change = nesting(statement)
         depth += change or 0
         if depth == 0 or (depth == 1 and change == 0):
             return None
-    return guard[1] if _nesting(statements[-1]) == -1 else None
+    return guard[1] if nesting(statements[-1]) == -1 else None

@@ -104,6 +104,11 @@ class Definitions:
         count = bisect_right(self._scope_starts, index)
         return self.scopes[self._scope_starts[count - 1]] if count else ()
 
+    def accompanies(self, index: int, other: int) -> bool:
+        """Whether every build that assembles the other statement also assembles this one."""
+        scope = self.scope_of(index)
+        return self.scope_of(other)[: len(scope)] == scope
+
     @cached_property
     def _scope_starts(self) -> list[int]:
         return [*self.scopes]
@@ -122,21 +127,12 @@ class Definitions:
         )
 
     def line_users(self, source: Source) -> list[int]:
-        """The statements whose meaning may depend on their line, or on its number."""
-        every = [*chain.from_iterable(self.macros.values())]
-        statements, found = source.statements, set[int]()
-        if any("__LINE__" in text for text in (source.text, *(one.body for one in every))):
-            found = {
-                at for at, one in enumerate(statements) if "__LINE__" in self.expanded(one.text)
-            }
-        if any(one.is_comment for one in every):
-            for at in range(1, len(statements)):
-                if source.line(at) == source.line(at - 1) and (
-                    at - 1 in found
-                    or any(one.is_comment for one in self.macros_of(statements[at - 1].text))
-                ):
-                    found |= {at - 1, at}
-        return sorted(found)
+        """The statements whose meaning may depend on the number of their line."""
+        every = chain.from_iterable(self.macros.values())
+        if not any("__LINE__" in text for text in (source.text, *(one.body for one in every))):
+            return []
+        texts = (self.expanded(one.text) for one in source.statements)
+        return [index for index, text in enumerate(texts) if "__LINE__" in text]
 
     def macros_of(self, text: str) -> list[Definition]:
         """Every macro that `text` can reach."""
@@ -218,9 +214,9 @@ class Definitions:
         )
 
     def _is_measured(self, names: Iterable[str]) -> bool:
-        """Whether one of these subtracted names is a label, which a conditional may move."""
+        """Whether one of these subtracted names is a label, which other definitions may move."""
         stems = (name.partition(".")[0] or name for name in names)  # as in `{v0.4s-last.4s}`
-        return bool(self.branches) and any(
+        return self.is_configurable and any(
             stem not in self.table and self.isa.register(stem.lower()) is None for stem in stems
         )
 

@@ -18,10 +18,10 @@ def fenced(source: Source, definitions: Definitions) -> Iterator[tuple[range, Re
     for index, mark in source.select(Kind.FENCE):
         if mark.word in opened:
             opened[mark.word].append(index)
-        elif starts := opened[word := OPENERS[mark.word]]:
-            scope = definitions.scope_of(index)
-            if definitions.scope_of(starts[-1])[: len(scope)] == scope:
-                start = starts.pop()
-                yield range(index if starts else start, index), _REASONS[word]
+            continue
+        starts = opened[word := OPENERS[mark.word]]
+        if starts and definitions.accompanies(index, starts[-1]):
+            start = starts.pop()
+            yield range(index if starts else start, index), _REASONS[word]
     for word, starts in opened.items():
         yield range(min(starts, default=count), count), _REASONS[word]

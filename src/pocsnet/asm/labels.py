@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import lru_cache
@@ -50,6 +51,7 @@ class Reference(NamedTuple):
 class Labels:
     in_code: bytearray  # by statement: whether an instruction is what follows
     may_be_intel: bool  # in that syntax, `$` is another name for `.`
+    is_certain: Callable[[int, int], bool]  # `Definitions.accompanies`
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
     references: list[Reference] = field(default_factory=list)
@@ -80,7 +82,10 @@ class Labels:
         return [*quoted, *filter(None, bare)]
 
     def resolve(self, name: str, at: int) -> list[int]:
-        """The statements that `name` can mean at statement `at`; conditionals may give several."""
+        """The statements that `name` can mean at statement `at`; conditionals may give several.
+
+        Of numeric labels, the nearest comes last.
+        """
         if name == ".":
             return [at]
         if not name[0].isdigit():
@@ -88,7 +93,12 @@ class Labels:
         if numeric := _NUMERIC.fullmatch(name):
             places = self.places.get(numeric[1], [])
             cut = bisect_right(places, at)
-            return places[cut : cut + 1] if numeric[2] == "f" else places[max(cut - 1, 0) : cut]
+            found: list[int] = []
+            for number in range(cut, len(places)) if numeric[2] == "f" else reversed(range(cut)):
+                found.append(places[number])
+                if self.is_certain(places[number], at):
+                    break
+            return found[::-1]
         return []
 
 
@@ -96,11 +106,12 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     in_code = bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data)
     directives = (one.word for _, one in source.select(Kind.DIRECTIVE, Kind.TEMPLATE))
     settings = {*directives, *definitions.indirect(), *definitions.assembler.command[1:]}
-    labels = Labels(in_code, any(map(_INTEL.search, settings)))
-    _find_labels(source, labels)
+    labels = Labels(in_code, any(map(_INTEL.search, settings)), definitions.accompanies)
+    declared = _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     _find_references(source, isa, probed, labels, definitions)
-    unseen = definitions.pasted(labels.places)
+    spellings = {name + way: name for name in labels.places if name.isdigit() for way in "bf"}
+    unseen = {spellings.get(one, one) for one in definitions.pasted([*labels.places, *spellings])}
     for statement in definitions.included:
         if statement.word not in _NO_REFERENCES:
             names = WORD.findall(definitions.expanded(statement.text))
@@ -109,7 +120,7 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
         labels.uses[place] = labels.uses.get(place, Use.UNSEEN) | Use.UNSEEN
     exported = probed.object.global_names(defined=True)
     for name, places in labels.places.items():
-        if name in exported:
+        if name in exported or name in declared:
             continue
         if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
             labels.debug_only.update(places)
@@ -121,7 +132,8 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
 _NO_REFERENCES = NEUTRAL | STRING_WORDS | SECTION_WORDS | {".attribute", ".include"}
 
 
-def _find_labels(source: Source, labels: Labels) -> None:
+def _find_labels(source: Source, labels: Labels) -> set[str]:
+    """Return the names that the text declares, in any branch."""
     declared, typed = set[str](), set[str]()
     code_follows = is_past_label = False
     label, directive, done = Kind.LABEL, Kind.DIRECTIVE, len(source.statements)
@@ -154,6 +166,7 @@ def _find_labels(source: Source, labels: Labels) -> None:
     for place, name in labels.functions.items():
         if name.startswith(".L"):  # directly after a function's label, it is that function's alias
             labels.functions[place] = labels.functions.get(place - 1, name)
+    return declared
 
 
 def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None:

@@ -66,8 +66,9 @@ def names_in(text: str) -> set[str]:
 
 
 def subtracted(text: str) -> frozenset[str]:
-    """The names that follow a minus sign, as the start of a distance does."""
-    return frozenset(re.findall(rf"-[\s(]*(\d+[bf]\b|(?!\d){NAME}+)", text))
+    """The names that follow a minus sign in their operand, as the start of a distance does."""
+    names = WORD.findall(" ".join(re.findall(r"-([^,\n]*)", text)))
+    return frozenset(one for one in names if not one[0].isdigit() or re.fullmatch(r"\d+[bf]", one))
 
 
 def assigned_name(statement: Statement) -> str:

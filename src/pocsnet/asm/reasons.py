@@ -12,7 +12,7 @@ class Reason(StrEnum):
     EXCLUSIVE = "it is inside an exclusive load and store"
     THREAD_LOCAL = "the linker may rewrite thread-local accesses"
     GOT_PAIR = "the linker would join a GOT load across a label"
-    LINE_NUMBER = "parting it from its line would change __LINE__ or a comment"
+    LINE_NUMBER = "parting it from its line would change __LINE__"
 
     POSITION = "its value depends on its own address"
     GLOBAL_POINTER = "the linker may route any access through the global pointer"
@@ -34,7 +34,11 @@ class Reason(StrEnum):
     MISREAD = "starts a file that an assembler divides into statements otherwise than pocsnet"
     UNWIND_TABLE = "starts an unwind table that is written out as data"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
-    UNBALANCED_MACRO = "defines a macro that holds only a part of a conditional, macro or repeat"
+    UNBALANCED_MACRO = (
+        "defines a macro that holds only a part of a conditional, macro, repeat or call"
+    )
+    MISNESTED = "does not nest within the conditionals, macros and repeats around it"
+    GOVERNED = "may be dropped or repeated by a preprocessor macro"
     CALL_IN_COMMENT = "opens a macro call in a comment, which the preprocessor reads on from"
     INNER_ADDRESS = "takes an address inside a function"
     UNLABELLED = "refers to code by a distance, not by its label"

@@ -312,7 +312,7 @@ class _Context:
                 self.template = Kind.DEFINITION if word == ".macro" else Kind.TEMPLATE
             self.depth += TEMPLATE_DEPTH.get(word, 0)
             kind, body = self.template, body if word else f"{body}:"
-        elif self.preprocessed and (opened := _unclosed(body) if word else 0) | self.parentheses:
+        elif self.preprocessed and (opened := unclosed(body) if word else 0) | self.parentheses:
             self.parentheses = max(self.parentheses + opened, 0)
             kind, body = Kind.TEMPLATE, body if word else f"{body}:"
         elif word in SECTION_WORDS:
@@ -357,7 +357,7 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     return _KINDS.get(word, Kind.UNWIND if word[:5] == ".cfi_" else Kind.DIRECTIVE), body, word
 
 
-def _unclosed(body: str) -> int:
+def unclosed(body: str) -> int:
     body = re.sub(f"{STRING}|{CHARACTER}", "", body)
     return body.count("(") - body.count(")")
 

@@ -248,13 +248,21 @@ def _global_pointer_writes(isa: Target, probed: Probe) -> list[int]:
 
 
 def _open_names(references: References) -> Iterator[int]:
-    """A name that nothing defines assembles as an address, but a -D may put a register in it."""
-    code, source = references.code, references.source
-    may_be_preprocessed = source.preprocessed or source.mask(Kind.PREPROCESSOR).any()
-    for address, operands in code.operands.items() if may_be_preprocessed else ():
-        is_open = any(code.object.is_foreign(one.address) for one in operands)
-        if is_open and address in code.statements and not code.instructions[address].flow:
-            yield code.statements[address]
+    """A name that some build leaves undefined is an address, unless a -D makes it a register."""
+    code, source, definitions = references.code, references.source, references.definitions
+    if not (source.preprocessed or source.mask(Kind.PREPROCESSOR).any()):
+        return
+    is_labelled: dict[int, bool] = {}  # in every build
+    for origin, target, _ in references.labels.references if definitions.branches else ():
+        is_labelled[origin] = is_labelled.get(origin, True) and definitions.accompanies(
+            target, origin
+        )
+    for address, operands in code.operands.items():
+        index = code.statements.get(address)
+        if index is not None and not code.instructions[address].flow:
+            is_open = any(code.object.is_foreign(one.address) for one in operands)
+            if is_open or not is_labelled.get(index, not definitions.branches):
+                yield index
 
 
 def _sequences(isa: Target, probed: Probe, indices: Sequence[int]) -> Pins:
