@@ -321,3 +321,15 @@ def test_leaving_one_file_to_the_compiler_keeps_the_errors_of_the_next(project):
     status, _, errors, _ = outcome([*wrapper_on("x86_64"), *words], project)
     assert status == 1
     assert "idle" in errors
+
+
+@pytest.mark.needs("clang-22", "as")
+@pytest.mark.parametrize(
+    "flags", ["-g -fno-integrated-as", "-ftime-trace -save-stats=obj", "-ftime-trace=obj/"]
+)
+def test_clang_writes_the_same_files_under_the_wrapper(flags, project):
+    words = ["clang-22", "-O2", *flags.split(), "-c", "frames.c", "-o", "obj/f.o"]
+    plain = outcome(words, project)
+    wrapped = outcome([*wrapper_on("x86_64"), *words], project)
+    assert (wrapped[:3], wrapped[3].keys()) == (plain[:3], plain[3].keys())
+    assert wrapped[3]["obj/f.o"] != plain[3]["obj/f.o"]

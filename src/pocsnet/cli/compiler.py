@@ -152,8 +152,23 @@ def through_assembly(plan: Plan, command: Sequence[str], scratch: Path) -> Plan:
     if len(split) != len(direct) or not all(jobs[at + 1].is_assembler for at in split):
         raise UnsureError("the compiler cannot be made to write assembly")
     for at, job in zip(split, direct, strict=True):
-        jobs[at : at + 2] = replace(jobs[at], direct=job), replace(jobs[at + 1], is_added=True)
+        compiler = replace(jobs[at], words=_with_values_of(job, jobs[at].words), direct=job)
+        jobs[at : at + 2] = compiler, replace(jobs[at + 1], is_added=True)
     return replace(plan, jobs=jobs)
+
+
+def _with_values_of(direct: Job, words: Sequence[str]) -> tuple[str, ...]:
+    """The driver names side files after a compiler's output, which is now a scratch file."""
+    lost = {one.partition("=")[0]: one for one in direct.words if "=" in one and one not in words}
+    return tuple(
+        one if one in direct.words else lost.get(one.partition("=")[0], one) for one in words
+    )
+
+
+def _with_input_last(job: Job) -> Job:
+    """Clang gives an external assembler its debug options after the input."""
+    end = max(at for at, word in enumerate(job.words) if word == "-" or word[:1] != "-")
+    return replace(job, words=(*job.words[:end], *job.words[end + 1 :], job.words[end]))
 
 
 def _listed(command: Sequence[str], scratch: Path, *options: str) -> Plan:
@@ -174,7 +189,7 @@ def _listed(command: Sequence[str], scratch: Path, *options: str) -> Plan:
             if line["job"].endswith(" |"):
                 pipe = (str(scratch / f"pipe{len(jobs)}.s"),)
                 job = replace(job, words=words[:-1]).writing(Path(*pipe))
-            jobs.append(job)
+            jobs.append(_with_input_last(job) if job.is_assembler else job)
     if done.stdout and any(map(_QUESTION.match, expanded(command))):
         return Plan([], "", "")
     is_driver = "COLLECT_GCC" in environment or "InstalledDir: " in listing
