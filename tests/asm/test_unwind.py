@@ -154,6 +154,7 @@ def test_nothing_crosses_a_step_that_decides_where_a_saved_register_is_found(mov
     assert ("mvn x0, x0" in movable(read(lines(text)))) == moves
 
 
+DROP = "add sp, sp, #16; .cfi_def_cfa_offset 0"
 ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cfa_offset 0"
 
 
@@ -177,6 +178,8 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
         (False, f"{SAVED}; .cfi_rel_offset 19, 8; str x19, [sp, #8]; @"),
         (False, f"{SAVED}; str x19, [sp, #8]; bl g; @; mov x19, x1; .cfi_rel_offset 19, 8"),
         (False, "@; mov x29, x1"),
+        (False, f"{SAVED}; ldr x30, [sp]; nop; @; {DROP}; 1: .cfi_restore 30"),
+        (True, f"{SAVED}; ldr x30, [sp]; nop; @; {DROP}; .cfi_restore 30"),
         (False, f"{SAVED}; @; str xzr, [sp]"),
         (True, f"{SAVED}; @; str xzr, [sp, #8]"),
         (False, f"{FRAMED}; @; str xzr, [sp, #24]"),
@@ -200,3 +203,27 @@ def test_no_save_overtakes_a_late_rule_for_the_frame():
     )
     assert movable(program) == {"mvn x0, x0", "mvn x1, x1"}
     assert all(lines(prologue) in shuffled(program, seed) for seed in range(10))
+
+
+@pytest.mark.parametrize(
+    ("start", "moved", "rule"),
+    [
+        (f"{SAVED}; str x29, [sp, #8]", "mov x29, x1", ".cfi_offset 29, -8"),
+        (f"{FRAMED}; ldr x19, [sp]", "add sp, sp, #16", ".cfi_restore 19"),
+    ],
+)
+def test_no_step_comes_to_run_under_a_rule_that_is_outdated(start, moved, rule):
+    before, after = (
+        read(lines(f"f: .cfi_startproc; {start}; {middle}; {rule}; ret; .cfi_endproc"))
+        for middle in (f"mvn x0, x0; {moved}", f"{moved}; mvn x0, x0")
+    )
+    assert first_wrong_rule(before, before.blocks[-1], after, after.blocks[-1], [0, 2, 1, 3])
+    assert not first_wrong_rule(after, after.blocks[-1], before, before.blocks[-1], [0, 2, 1, 3])
+
+
+def test_a_save_to_a_second_slot_stays_ahead_of_the_reuse_of_the_first():
+    move = "str x30, [sp, #8]; .cfi_offset 30, -8"
+    body = f"{SAVED}; mov x29, sp; .cfi_def_cfa_register 29; {move}; str xzr, [sp]; mvn x0, x0"
+    program = read(lines(f"f: .cfi_startproc; .cfi_undefined 29; {body}; ret; .cfi_endproc"))
+    assert all(lines(move) in shuffled(program, seed) for seed in range(20))
+    assert ".cfi_offset 30, -8" not in {program.source.statements[at].text for at in program.rules}

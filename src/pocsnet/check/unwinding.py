@@ -3,7 +3,8 @@
 from collections.abc import Sequence, Set
 from itertools import takewhile
 
-from pocsnet.asm.step import stores
+from pocsnet.asm.isa.target import Target
+from pocsnet.asm.step import Step, stores
 from pocsnet.asm.unwind.rules import Rule, Says, causes_of
 from pocsnet.regions.blocks import Block
 from pocsnet.regions.program import Program
@@ -55,9 +56,23 @@ def first_wrong_rule(
                 )
             else:
                 wrong = False
+            if rule.says in (Says.SAVED, Says.RESTORED):
+                lagged = _lagging(steps, range(old_count), rule, isa)
+                wrong = wrong or not _lagging(steps, order[:new_count], rule, isa) <= lagged
             if wrong:
                 return text
     return None
+
+
+def _lagging(steps: Sequence[Step], before: Sequence[int], rule: Rule, isa: Target) -> set[int]:
+    """Of the steps before a save or a restore, those for which the earlier rule may be false."""
+    start = max(causes_of([steps[at] for at in before], rule), default=-1) + 1
+    ending = rule.registers if rule.says is Says.SAVED else 1 << isa.stack_pointer
+    for place in range(start, len(before)):
+        step = steps[before[place]]
+        if step.writes & ending or (rule.says is Says.RESTORED and stores(step)):
+            return {*before[place + 1 :]}
+    return set()
 
 
 def _has_drifted(changes: Set[int], order: Sequence[int], old_count: int, new_count: int) -> bool:

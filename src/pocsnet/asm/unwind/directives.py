@@ -114,7 +114,10 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
         if frame != before and before.bases and definitions.scope_of(index) != scope:
             frame = Frame(frame.bases | before.bases)  # other definitions may leave it out
         sets_frame = frame != before or not _SETS_FRAME.isdisjoint(words)
+        earlier = slots.depths.copy() if rule and rule.says is Says.SAVED else {}
         slots.follow(".cfi_startproc" if ".cfi_startproc" in words else word, text, frame)
+        if NO_REGISTER in earlier or not earlier.items() <= slots.depths.items():
+            rule = None  # `place_rules` assumes that a save replaces no other
         if index in hidden and not words.isdisjoint(_IN_FRAME):
             slots.depths[NO_REGISTER] = math.inf
         claim = None if index in hidden else _claim(word, text, isa)

@@ -77,7 +77,7 @@ def undescribed(
                 (stop.moves_frame and stop.setter not in movable)
                 or (not is_in_step and stop.setter is not None)
                 or _loses_register(stop, isa)
-                or _may_release(stop, steps, isa)
+                or _may_release(stop, steps, isa, movable)
             ):
                 yield stop.index
 
@@ -164,7 +164,7 @@ def _saved(directive: Directive) -> int:
     return mask_of(directive.slots.keys() - {NO_REGISTER})
 
 
-def _may_release(stop: _Stop, steps: Steps, isa: Target) -> bool:
+def _may_release(stop: _Stop, steps: Steps, isa: Target, movable: Container[int]) -> bool:
     """Whether a step may leave the stack pointer above a slot that a rule still names.
 
     A signal would then overwrite it. Code keeps a slot until it has loaded the register back, so
@@ -174,7 +174,10 @@ def _may_release(stop: _Stop, steps: Steps, isa: Target) -> bool:
     if not step.writes >> stack & 1:
         return False
     bases, offset = stop.after.frame
-    if (depth := max(stop.after.slots.values(), default=0) - isa.abi.red_zone) <= 0:
+    # A restore that cannot follow the step, as beyond a label, comes too late for it.
+    is_late = any(one.claim and one.statement not in movable for one in stop.following)
+    depths = [*stop.after.slots.values(), *(stop.before.slots.values() if is_late else ())]
+    if (depth := max(depths, default=0) - isa.abi.red_zone) <= 0:
         return False
     is_known = offset is not None and depth < math.inf
     if is_known and bases == 1 << stack:
