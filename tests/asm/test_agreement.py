@@ -46,6 +46,7 @@ def test_a_branch_that_only_clang_accepts_does_not_end_the_comparison():
     ("name", "text", "one", "other"),
     [
         ("a.s", INTEL + "\nmov eax, {}", "32", "1<<4+1"),
+        ("a.s", ".set BITS, 64\nmov ${}, %rax", "0", "(1<<BITS)-1"),
         ("a.S", "#define S(x) .asciz #x\n.data\nS(a;{}b)", "", " "),
         ("a.s", ".macro m a b=7\n.byte \\a,\\b\n.endm\n.data\nm 1{}2", " ", "/**/"),
         ("a.S", "# {}\n.data\n.long __COUNTER__, __LINE__", "a count", "__COUNTER__"),

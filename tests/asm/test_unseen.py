@@ -219,6 +219,11 @@ OTHER = "#ifdef OTHER\n{}\n#endif"
         (False, "R.1 = %rcx\n.macro m a\nnot R.\\a\n.endm\n" + OTHER.format("R.1 = %rsi"), "m 1"),
         (False, "R1 = %rcx\n#define R R ## 1\n" + OTHER.format("R1 = %rsi"), "not R"),
         (False, "R = %rcx\n" + OTHER.format('.set "R", %rsi'), "not R"),
+        (False, "K1 = 1\n#define M(n) shl $K##n, %rax\n" + OTHER.format("K1 = 0"), "M(1)"),
+        (False, "K1 = 1\n.macro m n\nshl $K\\n, %rax\n.endm\n" + OTHER.format("K1 = 0"), "m 1"),
+        (False, "R$0 = %rcx\nR$1 = %rsi\n#define N 0\n" + OTHER.format("#define N 1"), "not R$N"),
+        (False, "R$1 = %rcx\n#define N 1\n" + OTHER.format("R$1 = %rsi"), "not R$N"),
+        (True, "R$1 = %rcx\n#define N 1\n" + OTHER.format("S$1 = %rsi"), "not R$N"),
         (False, "R = %rcx\n.ifdef OTHER\nR = %rsi\n.endc", "not R"),
     ],
 )
@@ -304,3 +309,38 @@ def test_a_label_that_some_build_lacks_is_an_open_name(moves, data):
 def test_a_label_that_another_build_exports_ends_a_block():
     text = f"{OTHER.format('.globl .LM1')}\nf: ret\ng: not %r8\n.LM1: not %r9\nret\n"
     assert movable(read(text, "x86_64", "a.S")) == set()
+
+
+@pytest.mark.parametrize(
+    ("head", "branch"),
+    [
+        ("", "jmp own@\nown = ."),
+        ("", "jmp .text@"),
+        ("", "jmp own@\n.rept 1\nown:\n.endr"),
+        (".macro m name\n\\name:\n.endm", "jmp own@\nm own"),
+        (".macro m\njmp 1f@\n1:\n.endm", "m"),
+        (".macro m n\njmp .Lx\\n@\n.Lx\\n:\n.endm", "m 1"),
+    ],
+)
+@pytest.mark.parametrize("is_included", [False, True])
+def test_an_offset_in_another_branch_counts_from_any_kind_of_label(
+    head, branch, is_included, tmp_path
+):
+    for offset in ("", "+4"):
+        part = f"{head}\n{OTHER.format(branch)}\n".replace("@", offset)
+        (tmp_path / "part.h").write_text(part)
+        text = '#include "part.h"' if is_included else part
+        program = read(f"f:\n{text}\nnop\n{RUNS['x86_64']}", "x86_64", str(tmp_path / "a.S"))
+        assert bool(movable(program)) == (not offset)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "ld1 {v0.2d}, [x2], x1\nmov x1, x2",
+        "stp xzr, x1, [sp]\nld2 {v0.2d, v1.2d}, [sp]\nfmov x1, d1",
+    ],
+)
+def test_an_address_is_followed_through_strides_and_structure_loads(way):
+    reader = f"adr x1, g\n{way}\nldr w0, [x1]\nret"
+    assert movable(read(f".globl f, g\nf: {reader}\ng: {RUNS['aarch64']}ret\n")) == set()

@@ -13,11 +13,14 @@ from typing import NamedTuple
 from pocsnet.asm.assembler import Assembler, AssemblyError, assemble, gnu_assembler
 from pocsnet.asm.comparison import difference
 from pocsnet.asm.definitions import Definitions
+from pocsnet.asm.directives import SYMBOL_ASSIGNMENTS
 from pocsnet.asm.probe import Probe, marked_text, probe
 from pocsnet.asm.source import Kind, Source, Statement
 from pocsnet.asm.step import Step
 
-_SUBSTITUTING = ("=", ".if", ".inc", ".intel_syntax")
+_SUBSTITUTING = (*SYMBOL_ASSIGNMENTS, ".if", ".inc", ".intel_syntax")
+# Another name for a symbol or a place, as compilers write it.
+_ALIAS = re.compile(r"(?:\.set\s+\S+?\s*,|\S+\s*=)\s*[A-Za-z_.][\w.$]*(?:\s*\+\s*\d+)?")
 _NUMBER = re.compile(r"-?\b\d\w*")
 _NOTHING = Statement(Kind.FENCE, "", "", "")
 
@@ -31,9 +34,10 @@ def agreement(
     source: Source, definitions: Definitions, opaque: Collection[int], probed: Probe
 ) -> Agreement:
     """GNU as has no say if the user has named an assembler, or if it is missing or refuses."""
-    words = {one.word for _, one in source.select(Kind.DIRECTIVE)}
+    directives = {one for _, one in source.select(Kind.DIRECTIVE)}
+    texts = (one.text for one in directives if one.word.startswith(_SUBSTITUTING))
     is_literal = not (source.preprocessed or source.mask(Kind.DEFINITION, Kind.TEMPLATE).any())
-    if is_literal and not any(word.startswith(_SUBSTITUTING) for word in words):
+    if is_literal and all(map(_ALIAS.fullmatch, texts)):
         return Agreement()
     probes, disputed = [(definitions.assembler, probed)], []
     if gnu := gnu_assembler(definitions.isa, definitions.assembler):

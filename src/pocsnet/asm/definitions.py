@@ -18,6 +18,7 @@ from pocsnet.asm.assembler import Assembler
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import (
     ANY,
+    C_NAME,
     WORD,
     Definition,
     Scope,
@@ -57,6 +58,7 @@ class Definitions:
     configured: list[range] = field(default_factory=list)  # repeats that a definition may change
     doubt: Pin | None = None  # why any name may mean anything
     has_loose_fence: bool = False  # a macro or an include opens one, and leaves it open
+    _compound: set[str] = field(default_factory=set)  # names that the preprocessor takes apart
     _pastes: set[str] = field(default_factory=set)
     _patterns: list[str] = field(default_factory=list)  # the names in `table` with ANY in them
     _fitting: dict[str, list[str]] = field(default_factory=dict)  # those that each name fits
@@ -251,6 +253,10 @@ class Definitions:
             if name not in self._fitting:
                 self._fitting[name] = [one for one in self._patterns if _fits(name, one)]
             found.update(self._fitting[name])
+        for name in names - found if not self.macros.keys().isdisjoint(found) else ():
+            # The preprocessor replaces a part of a name too, as in `acc$MODE`.
+            built = C_NAME.sub(lambda part: ANY if part[0] in self.macros else part[0], name)
+            found.update(fnmatch.filter(self._compound, built) if built != name else ())
         return found
 
     def _closure(self, name: str) -> list[str]:
@@ -268,6 +274,8 @@ class Definitions:
         if (ANY in name or name == "?") and name not in self.table:
             self._patterns.append(name)
             self._fitting.clear()
+        if not C_NAME.fullmatch(name):
+            self._compound.add(name)
         self._pastes |= definition.pastes
         group = self.table.setdefault(name, {})
         if definition.is_macro and definition not in group:
@@ -277,6 +285,7 @@ class Definitions:
 
     def undefine(self, name: str) -> None:
         del self.table[name], self.macros[name]
+        self._compound.discard(name)
         self._reach.clear()
 
 

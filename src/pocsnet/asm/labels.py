@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS, DECLARATIONS, NEUTRAL, SECTION_WORDS, STRING_WORDS
+from pocsnet.asm.hidden_labels import hidden_labels
 from pocsnet.asm.isa.instruction import Flow
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import WORD
@@ -52,6 +53,7 @@ class Labels:
     in_code: bytearray  # by statement: whether an instruction is what follows
     may_be_intel: bool  # in that syntax, `$` is another name for `.`
     is_certain: Callable[[int, int], bool]  # `Definitions.accompanies`
+    hidden: re.Pattern[str]  # matches the names of `hidden_labels`
     places: dict[str, list[int]] = field(default_factory=dict)  # numeric labels repeat
     functions: dict[int, str] = field(default_factory=dict)  # by the statement of its label
     references: list[Reference] = field(default_factory=list)
@@ -106,7 +108,10 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     in_code = bytearray(source.mask(Kind.INSTRUCTION, Kind.TEMPLATE).data)
     directives = (one.word for _, one in source.select(Kind.DIRECTIVE, Kind.TEMPLATE))
     settings = {*directives, *definitions.indirect(), *definitions.assembler.command[1:]}
-    labels = Labels(in_code, any(map(_INTEL.search, settings)), definitions.accompanies)
+    may_be_intel = any(map(_INTEL.search, settings))
+    labels = Labels(
+        in_code, may_be_intel, definitions.accompanies, hidden_labels(source, definitions)
+    )
     declared = _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     _find_references(source, isa, probed, labels, definitions)

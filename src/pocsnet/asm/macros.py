@@ -11,6 +11,7 @@ from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Statement, lex
 
 WORD = re.compile(f"{NAME}+")
 PIECE = re.compile(r"[\w$]+")  # `alias.4s` uses the name `alias`
+C_NAME = re.compile(r"\w+")  # in assembly, the preprocessor ends a name at a dollar sign
 ANY = "*"  # in a name, the part that an argument supplies
 EVERY_NAME = ANY * 2
 
@@ -60,7 +61,7 @@ class Definition:
 
 def names_in(text: str) -> set[str]:
     """The assembler's macros and register aliases ignore case, and are filed in lower case."""
-    names = {*WORD.findall(text), *PIECE.findall(text)}
+    names = {*WORD.findall(text), *PIECE.findall(text), *C_NAME.findall(text)}
     names |= {name[1:] for name in names if name[0] == "$"}  # an immediate, in AT&T syntax
     return names | {name.lower() for name in names}
 
@@ -87,10 +88,10 @@ def defined_by(statement: Statement, parameters: Collection[str] = ()) -> set[tu
     if word in MODES:  # it changes how all later statements are read
         return {(EVERY_NAME, False)}
     if word in ASSIGNMENTS or word == ".macro":
-        name = _hollowed(assigned_name(statement), parameters).replace(HOLE, ANY)
+        name = hollowed(assigned_name(statement), parameters).replace(HOLE, ANY)
         found.add((name, word == ".macro"))
         text = _DEFINER.sub("", text, count=1)
-    text = _hollowed(text, parameters)
+    text = hollowed(text, parameters)
     found |= {(name.replace(HOLE, ANY), False) for name in _KEYWORD.findall(text)}
     return found | _traces(_KEYWORD.sub(" ", text))
 
@@ -148,10 +149,11 @@ def macro(
     `defaults` holds the arguments that a call may leave out.
     """
     text = "\n".join([defaults, *(one.text + ":" * (one.kind is Kind.LABEL) for one in body)])
-    hollow = _hollowed(text, parameters)
+    hollow = hollowed(text, parameters)
     joined = f"{hollow} {hollow.replace('&', '')}"  # & joins, after .altmacro
     pasted = _PASTED.findall(joined) + _PASTED_WHOLE.findall(joined)
     pasted += set(WORD.findall(hollow)).difference(WORD.findall(text))  # as in `ARG ## 1`
+    pasted += [one[1:] for one in pasted if one[0] == "$"]  # an immediate
     pasted += ["?"] * any(one.word == ".irpc" for one in body)
     return Definition(
         scope,
@@ -171,11 +173,11 @@ def macro(
     )
 
 
-def _hollowed(text: str, parameters: Collection[str]) -> str:
+def hollowed(text: str, parameters: Collection[str]) -> str:
     """`text` with a hole for each argument, and without the operators that paste them."""
     text = re.sub(r"\\(\w+|[@+])", HOLE, text)
-    if parameters:
-        text = PIECE.sub(lambda name: HOLE if name[0] in parameters else name[0], text)
+    for names in (PIECE, C_NAME) if parameters else ():
+        text = names.sub(lambda name: HOLE if name[0] in parameters else name[0], text)
     return re.sub(r"\\\(\)|\s*##\s*", "", text)
 
 

@@ -55,6 +55,7 @@ class Evaluator:
         ):
             return
         values, moves = [state[source] for source in sources], one.moves
+        strides = values[-1:]
         for operand in self.code.operands.get(address, ()):
             if not operand.is_access:
                 moves = moves if one.accesses else ()  # the decoder saw zero for the address
@@ -89,7 +90,7 @@ class Evaluator:
             for result in results:
                 state[result] = value
         for base in stepped:
-            state[base] = self.computed(address, state[base])
+            state[base] = self.computed(address, either([state[base], *strides]))
         for register, value in moved:
             state[register] = value
         if one.writes >> (stack := self.isa.stack_pointer) & 1:  # it may be aligned, or loaded

@@ -34,6 +34,7 @@ _NAME = re.compile(rf"(?:{NAME}|\0)+")
 _LABELS = re.compile(rf"^(\s*({NAME}|[\0()])+\s*:(?!\w+:))*\s*")
 _SUBTRAHEND = re.compile(rf"-[\s(]*((?:{NAME}|\0)+)")
 _MAY_DISPLACE = re.compile(r"\+|-(?!\s*\.L)")
+_NUMERIC = re.compile(r"\d+[bf]$")
 _RELOCATION = re.compile(r"\.reloc\b\s*(.+?)\s*(?:,|$)", re.I)
 _NAMED = (Origin.ADDRESS, Origin.ELEMENT)  # an address, and what a table there holds
 
@@ -160,7 +161,7 @@ def _may_count_distance(references: References, statement: Statement, index: int
 
 def _may_be_label(references: References, name: str) -> bool:
     if name[0].isdigit():
-        return bool(re.fullmatch(r"\d+[bf]", name))
+        return bool(_NUMERIC.match(name))
     isa = references.code.isa
     is_register = name.lower() == isa.syntax.program_counter or isa.register(name) is not None
     return not (is_register or name == HOLE or name in references.definitions.table)
@@ -178,7 +179,7 @@ def _is_straight(isa: Target, word: str, numbers: str) -> bool:
 
 
 def _uses(references: References, text: str, index: int) -> Iterator[Frozen]:
-    given = _code_named(references, text, index)
+    given = _code_named(references, text, index) + [0] * (HOLE in text)  # an include's own label
     for line in _lines(references, text):
         named = _code_named(references, line, index) + given * (HOLE in line)
         if named and not _is_harmless(references, line, index):
@@ -198,9 +199,17 @@ def _code_named(references: References, line: str, index: int, ends: bool = Fals
             address = references.label_addresses.get(at, 0)
             if labels.in_code[at] or (ends and address and references.is_code(address - 1)):
                 found.append(address)
-        if not places and references.is_code(address := references.symbols.get(name, 0)):
+        address = 0 if places else references.symbols.get(name, 0)
+        if references.is_code(address):
             found.append(address)
+        elif not places and labels.hidden.match(name) and not _is_data(references, address):
+            found.append(0)
     return found
+
+
+def _is_data(references: References, address: int) -> bool:
+    built = references.object
+    return bool(address) and not (built.is_undefined(address) or built.is_executable(address))
 
 
 def _is_harmless(references: References, line: str, index: int) -> bool:
@@ -217,5 +226,7 @@ def _is_harmless(references: References, line: str, index: int) -> bool:
 
 def _is_distance(references: References, line: str, index: int) -> bool:
     """Whether it subtracts nothing but labels."""
-    subtracted = _SUBTRAHEND.findall(line)
-    return all(HOLE in one or references.labels.resolve(one, index) for one in subtracted)
+    labels, subtracted = references.labels, _SUBTRAHEND.findall(line)
+    return all(
+        HOLE in one or _NUMERIC.match(one) or labels.resolve(one, index) for one in subtracted
+    )

@@ -76,7 +76,7 @@ TARGET = target.Target(
     addressing=target.Addressing(
         # Only whole 64-bit lanes: narrower ones can splice an address from parts.
         copies=r"(?!.*\.[bhs] ?\}?\[)(mov|fmov|[su]mov|f?csel|ins|dup|[su]xt[bhw]"
-        r"|ext(?=.*#8$)|zip[12](?=.*\.2d$)|(ld|st|prf|swp|cas)(?!add|clr|eor|set|[su]m)\S*)",
+        r"|ext(?=.*#8$)|zip[12](?=.*\.2d$)|(ld|st|prf|swp|cas)(?![234]|add|clr|eor|set|[su]m)\S*)",
         ignores_operands=NOTHING,
         sum=decoder.sum_of,
         displacement=decoder.displacement,
