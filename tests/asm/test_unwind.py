@@ -127,9 +127,9 @@ def test_a_save_stays_behind_the_store_of_a_copy():
 
     first, rule = "str x30, [sp, #16]", ".cfi_offset 30, 0"
     program = saving(first, "mov x9, x30", "str x9, [sp]", rule, "mvn x0, x0")
-    assert lines(f"str x9, [sp]; {rule}") in reordered(program, {0: [3, 0, 1, 2, 4]})
+    assert all(lines(f"str x9, [sp]; {rule}") in shuffled(program, seed) for seed in range(10))
     hoisted = saving(first, rule, "mov x9, x30", "str x9, [sp]", "mvn x0, x0")
-    assert first_wrong_rule(program, program.blocks[0], hoisted, hoisted.blocks[0], range(5))
+    assert differences(program, hoisted, Constraints())
 
 
 FRAMED = "stp x29, x30, [sp, #-16]!; .cfi_def_cfa_offset 16; .cfi_offset 30, -8; mov x29, sp"

@@ -59,14 +59,16 @@ def first_wrong_rule(
             if rule.says in (Says.SAVED, Says.RESTORED):
                 lagged = _lagging(steps, range(old_count), rule, isa)
                 wrong = wrong or not _lagging(steps, order[:new_count], rule, isa) <= lagged
-            if wrong:
+            # The unwinder reads these registers, so even their dead values keep their order.
+            writers = [at for at in order[:new_count] if steps[at].writes & rule.registers]
+            if wrong or (rule.says is not Says.SAVED and writers != sorted(writers)):
                 return text
     return None
 
 
 def _lagging(steps: Sequence[Step], before: Sequence[int], rule: Rule, isa: Target) -> set[int]:
     """Of the steps before a save or a restore, those for which the earlier rule may be false."""
-    start = max(causes_of([steps[at] for at in before], rule), default=-1) + 1
+    start = max(causes_of([steps[at] for at in before], rule), default=0)
     ending = rule.registers if rule.says is Says.SAVED else 1 << isa.stack_pointer
     for place in range(start, len(before)):
         step = steps[before[place]]

@@ -46,13 +46,13 @@ def read_rules(
     source: Source, isa: Target, steps: Steps, definitions: Definitions
 ) -> dict[int, Rule]:
     """The directives that are understood well enough to move, by statement."""
-    return {
-        index: rule
-        for directives, stops in _functions(source, isa, steps, definitions)
-        if _is_in_step(stops)
-        for index, rule, *_ in directives
-        if rule and _anticipated(rule, index, steps) is None
-    }
+    rules = {}
+    for directives, stops in _functions(source, isa, steps, definitions):
+        indirect = {*_saved_from_copies(stops)}
+        for index, rule, *_ in directives if _is_in_step(stops) else ():
+            if rule and index not in indirect and _anticipated(rule, index, steps) is None:
+                rules[index] = rule
+    return rules
 
 
 def undescribed(
@@ -72,10 +72,12 @@ def undescribed(
             elif claim and index not in movable:
                 yield from _overwritten(claim, index, steps)
         is_in_step = _is_in_step(stops)
+        is_framed = any(one.frame.bases == 1 << isa.frame_pointer for one in directives)
         for stop in (stop for stop in stops if not stop.step.flow):
             if (
                 (stop.moves_frame and stop.setter not in movable)
                 or (not is_in_step and stop.setter is not None)
+                or (is_framed and _repurposes_frame_pointer(stop.step, isa))
                 or _loses_register(stop, isa)
                 or _may_release(stop, steps, isa, movable)
             ):
@@ -142,22 +144,46 @@ def _is_in_step(stops: Iterable[_Stop]) -> bool:
     )
 
 
+def _repurposes_frame_pointer(step: Step, isa: Target) -> bool:
+    """Only a write that involves the stack is bound to keep its place among the frame's changes."""
+    is_tied = step.touches_memory or (step.reads | step.writes) >> isa.stack_pointer & 1
+    return bool(step.writes >> isa.frame_pointer & 1) and not is_tied
+
+
 def _loses_register(stop: _Stop, isa: Target) -> bool:
     """Whether a step overwrites a register or a slot in which the rules find a caller's value."""
-    step, slots, heights = stop.step, stop.before.slots, stop.heights
+    step = stop.step
     written = step.writes & _unwinding_registers(isa)
     if step.writes & stop.before.watched or (
         written and written & ~_saved(stop.before) & ~_saved(stop.after)
     ):
         return True
-    accesses = (access for one in step.instructions for access in one.accesses if access.stores)
     return any(
-        access.offset - 8 < heights[access.base] - depth < access.offset + access.size
-        for access in accesses
-        if access.base in heights and access.index == NO_REGISTER
-        for register, depth in slots.items()
+        depths.start <= depth < depths.stop + 7
+        for depths in _stored_depths(stop)
+        for register, depth in stop.before.slots.items()
         if register != NO_REGISTER and not step.reads >> register & 1
     )
+
+
+def _stored_depths(stop: _Stop) -> Iterator[range]:
+    """How far below the frame's address the bytes of each store lie, where that is known."""
+    for access in (access for one in stop.step.instructions for access in one.accesses):
+        if access.stores and access.base in stop.heights and access.index == NO_REGISTER:
+            depth = stop.heights[access.base] - access.offset
+            yield range(depth - access.size + 1, depth + 1)
+
+
+def _saved_from_copies(stops: Iterable[_Stop]) -> Iterator[int]:
+    """The directives that name a slot into which some other register was stored."""
+    stored: list[tuple[range, int]] = []
+    for stop in stops:
+        stored += ((depths, stop.step.reads) for depths in _stored_depths(stop))
+        for one in stop.following:
+            if one.claim and one.claim.says is Says.SAVED and (mask := one.claim.registers):
+                depth = min(one.slots.get(mask.bit_length() - 1, 0), 2**62)
+                latest = (reads for depths, reads in stored[:-_LOOKAHEAD:-1] if depth in depths)
+                yield from [one.statement] * (not next(latest, mask) & mask)
 
 
 def _saved(directive: Directive) -> int:
