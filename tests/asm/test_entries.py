@@ -334,3 +334,28 @@ def test_a_label_that_a_distance_names_holds_its_neighbours(start):
 def test_another_file_may_name_the_instruction_at_an_exported_label():
     text = f".globl at; f: neg x2, x2; at: ldr x1, [x0]; {KERNEL}\n"
     assert movable(read(text)) == {"neg x6, x6", "neg x7, x7"}
+
+
+@pytest.mark.parametrize(
+    ("moves", "table", "base"),
+    [
+        (True, "", ""),
+        (False, "adr x5, .Lnumbers; csel x4, x4, x5, ne", ""),
+        (False, "csel x4, x4, x5, ne", ""),
+        (False, "cbz x5, 1f; ldr x4, [x5]; 1:", ""),
+        (False, "", "csel x2, x2, x5, ne"),
+        (False, "", "cbz x5, 1f; mov x2, x5; 1:"),
+    ],
+)
+def test_a_jump_table_and_its_base_must_be_certain(moves, table, base):
+    jump = (
+        f"adr x4, .Ltab; {table}; ldrb w3, [x4, x0]; adr x2, .La; {base}; add x2, x2, w3, uxtb #2"
+    )
+    data = ".section .rodata; .Ltab: .byte (.La-.La)/4, (.Lb-.La)/4; .Lnumbers: .byte 1, 2"
+    text = f".globl f; f: {jump}; br x2; .La: neg x6, x6; neg x7, x7; .Lb: ret; {data}\n"
+    assert ("neg x6, x6" in movable(read(text))) == moves
+
+
+def test_an_instruction_that_does_not_decode_may_branch_to_its_label():
+    text = ".arch armv9.6-a+cmpbr; f: cbgt x0, x1, .Ltmp1; neg x6, x6; .Ltmp1: neg x7, x7; ret\n"
+    assert movable(read(text)) == set()

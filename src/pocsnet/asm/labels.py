@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import DATA_WORDS, DECLARATIONS, NEUTRAL, SECTION_WORDS, STRING_WORDS
 from pocsnet.asm.hidden_labels import hidden_labels
-from pocsnet.asm.isa.instruction import Flow
+from pocsnet.asm.isa.instruction import NOT_DESCRIBED, Flow
 from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import WORD
 from pocsnet.asm.probe import Probe
@@ -188,7 +188,8 @@ def _find_references(
     source: Source, isa: Target, probed: Probe, labels: Labels, definitions: Definitions
 ) -> None:
     may_refer = source.mask(*CODE_KINDS) & ~probed.has_step
-    may_refer[[index for index, step in probed.notable.items() if step.symbolic]] = True
+    notable = probed.notable.items()
+    may_refer[[at for at, step in notable if step.symbolic or step.barrier in NOT_DESCRIBED]] = True
     for index, statement in source.where(may_refer):
         step = probed.steps[index]
         if step is None:

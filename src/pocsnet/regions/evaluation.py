@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import product
+from itertools import filterfalse, product
 
 from pocsnet.asm.isa.instruction import NO_REGISTER, NOT_DESCRIBED, Access, Instruction
 from pocsnet.asm.isa.target import Relocation
@@ -19,6 +19,7 @@ from pocsnet.regions.pointers import (
     Value,
     either,
     inexact,
+    is_elsewhere,
     union,
     value_of,
     words,
@@ -74,7 +75,7 @@ class Evaluator:
         elif one.accesses or not moves:
             values += [self.load(address, access, state) for access in one.accesses if access.loads]
             stores = [access for access in one.accesses if access.stores]
-            value = either(values)
+            value = either(values) if is_copy else union(values)
             if value and not is_copy and (results or stores):
                 value = self._table_targets(address, one, state) or self.computed(address, value)
             for access in stores:
@@ -90,7 +91,7 @@ class Evaluator:
             for result in results:
                 state[result] = value
         for base in stepped:
-            state[base] = self.computed(address, either([state[base], *strides]))
+            state[base] = self.computed(address, union([state[base], *strides]))
         for register, value in moved:
             state[register] = value
         if one.writes >> (stack := self.isa.stack_pointer) & 1:  # it may be aligned, or loaded
@@ -153,7 +154,7 @@ class Evaluator:
             known = (one for one in pointer if one.origin is _FRAME or one.origin in STATIC)
             pointer = frozenset([_displaced(atom, access.offset) for atom in known])
         if pointer:
-            self.locations[address, access] = pointer
+            self.locations[address, access] = frozenset(filterfalse(is_elsewhere, pointer))
             if min(pointer).origin is not _FRAME:
                 self.used.setdefault(pointer, address)
         return pointer
@@ -188,16 +189,17 @@ class Evaluator:
         return self.code.extent(loaded.offset).stop if is_element else loaded.offset + 1
 
     def _load(self, state: State, pointer: Value, offset: int, size: int) -> Value:
-        value = NOTHING
+        values = []
         for origin, base, start in pointer:
             if origin is _FRAME:
-                for at in words(start + offset, size):
-                    value |= state[base, at]
-            elif not self.code.holds_only_numbers(start + offset):
+                values.append(union(state[base, at] for at in words(start + offset, size)))
+            elif base or self.code.holds_only_numbers(start + offset):  # with a base, elsewhere
+                values.append(NOTHING)
+            else:
                 kind = Origin.CONTENT if origin is Origin.ADDRESS else Origin.ELEMENT
                 places = range(start + offset, start + offset + size, WORD)
-                value |= {Atom(kind, min(size, WORD), at) for at in places}
-        return value
+                values.append(frozenset(Atom(kind, min(size, WORD), at) for at in places))
+        return values[0] if len(values) == 1 else either(values)
 
     def _store(
         self,
@@ -218,7 +220,7 @@ class Evaluator:
             # From here on, what this register points to is followed like a frame.
             state[access.base] |= value_of(_FRAME, -address)
             pointer = value_of(_FRAME, -address, access.offset)
-        for origin, base, start in pointer:
+        for origin, base, start in filterfalse(is_elsewhere, pointer):
             if origin is not _FRAME:
                 for at in range(start + offset, start + offset + size, WORD) if value else ():
                     self.variables[at] |= value

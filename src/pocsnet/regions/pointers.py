@@ -35,6 +35,7 @@ STATIC = (Origin.ADDRESS, Origin.INSIDE)
 LOADED = (Origin.CONTENT, Origin.ELEMENT)
 _TRUSTED = (Origin.RETURN, *LOADED)
 _OTHER = frozenset({Atom(Origin.OTHER)})
+_ELSEWHERE = frozenset({Atom(Origin.ADDRESS, 1)})  # on some path, not an address in this file
 
 
 def value_of(origin: Origin, base: int = 0, offset: int = 0) -> Value:
@@ -48,13 +49,24 @@ def union(values: Iterable[Value]) -> Value:
 def either(values: Collection[Value]) -> Value:
     """One of these values. A jump through it must not pass for one that is certain."""
     whole = union(values)
-    is_doubtful = not all(values) and any(atom.origin in _TRUSTED for atom in whole)
-    return whole | _OTHER if is_doubtful else whole
+    if not all(values) and any(atom.origin in _TRUSTED for atom in whole):
+        whole |= _OTHER
+    if _is_static(whole) and not all(map(_is_static, values)):
+        whole |= _ELSEWHERE
+    return whole
+
+
+def is_elsewhere(atom: Atom) -> bool:
+    return atom.origin in STATIC and bool(atom.base)
+
+
+def _is_static(value: Value) -> bool:
+    return any(atom.origin in STATIC for atom in value)
 
 
 def inexact(value: Value) -> Value:
     """What is left of a value after arithmetic."""
-    return frozenset([Atom(Origin.INSIDE, 0, one.offset) for one in value if one.origin in STATIC])
+    return frozenset([Atom(Origin.INSIDE, *one[1:]) for one in value if one.origin in STATIC])
 
 
 def words(start: int, size: int) -> range:
@@ -87,10 +99,11 @@ class State:
             return False
         grew, ours, theirs = False, self.values, other.values
         for place, old in ours.items():
-            if place not in theirs and not old >= _OTHER:
+            if place not in theirs:
                 ours[place] = both = either((old, NOTHING))
                 grew |= len(both) > len(old)
         for place, new in theirs.items():
-            if not new <= (old := ours.get(place, NOTHING)):
-                self[place], grew = old | new if old else either((old, new)), True
+            old = ours.get(place, NOTHING)
+            if new != old and (both := either((old, new))) != old:
+                self[place], grew = both, True
         return grew
