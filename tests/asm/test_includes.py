@@ -3,8 +3,10 @@
 import pytest
 from shuffling import movable, read
 
+from pocsnet.asm import collecting
 from pocsnet.asm.assembler import Assembler
-from pocsnet.asm.includes import included_files
+from pocsnet.asm.collecting import _Collector
+from pocsnet.asm.includes import included_files, read_by
 from pocsnet.check.equivalence import differences
 from pocsnet.deps.graph import Constraints
 from pocsnet.errors import InputError
@@ -69,3 +71,58 @@ def test_a_copy_in_another_folder_must_find_the_same_headers(head, folders, is_s
     before = read(f"{head}\n{USE}", name=str(twins / "src/a.S"), include=include)
     after = before.reread(before.source.text, str(twins / "out/a.S"))
     assert (differences(before, after, Constraints()) == []) == is_same
+
+
+CHOICE = "#ifdef OTHER\nR .req x9\n#else\nR .req x7\n#endif\n"
+
+
+def test_a_linked_header_finds_its_own_beside_the_link(twins):
+    (twins / "generic.h").write_text('#include "r.h"\n')
+    (twins / "inc/link.h").symlink_to(twins / "generic.h")
+    for text, moves in (("R .req x7\n", True), (CHOICE, False)):
+        (twins / "inc/r.h").write_text(text)
+        assert (
+            bool(movable(read(f'#include "inc/link.h"\n{USE}', name=str(twins / "a.S")))) == moves
+        )
+
+
+@pytest.mark.parametrize("variable", ["CPATH", "C_INCLUDE_PATH"])
+def test_the_environment_names_folders_too(variable, twins, monkeypatch):
+    monkeypatch.setenv(variable, str(twins / "inc"))
+    source, header = twins / "src/a.S", twins / "inc/r.h"
+    source.write_text(f"#include <r.h>\n{USE}")
+    assert "x6" in read(source.read_text(), name=str(source)).steps[3].instructions[0].text
+    assert movable(read(source.read_text(), name=str(source)))
+    assert read_by([source], [header], Assembler()) == {header: source}
+    header.write_text(CHOICE)
+    assert movable(read(source.read_text(), name=str(source))) == set()
+
+
+def test_a_header_that_only_the_preprocessor_found_holds_the_file(twins, monkeypatch):
+    monkeypatch.setattr(_Collector, "_candidates", lambda *_: [])
+    assert movable(read(f'#include "r.h"\n{USE}', name=str(twins / "src/a.S"))) == set()
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        '#define ITEM(n)\n#include "list.h"\n#undef ITEM\n#define ITEM(n) .ifdef A; n .req x9; '
+        '.else; n .req x7; .endif\n#include "list.h"',
+        '#define IMPORT(name) .include name\nIMPORT("choice.inc")',
+        '#define SAME(x) x\nSAME(.include "choice.inc")',
+        "#define SAME(x) x\nSAME(.ifdef A)\nR .req x9\nSAME(.else)\nR .req x7\nSAME(.endif)",
+        "R .req x9\n#define R x7\n.macro m\n#ifdef A\n#undef R\n#endif\n.endm",
+    ],
+)
+def test_a_choice_counts_however_it_is_brought_in(head, tmp_path):
+    (tmp_path / "list.h").write_text("ITEM(R)\n")
+    (tmp_path / "choice.inc").write_text(".ifdef A\nR .req x9\n.else\nR .req x7\n.endif\n")
+    assert movable(read(f"{head}\ng: ret\n{USE}", name=str(tmp_path / "a.S"))) == set()
+
+
+def test_includes_that_double_at_each_level_are_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "MAX_READINGS", 50)
+    for level in range(40):
+        (tmp_path / f"{level}.h").write_text(f'#include "{level + 1}.h"\n' * 2)
+    text = '#if 0\n#include "0.h"\n#endif\nf: ret\ng: neg x0, x0\nneg x1, x1\n'
+    assert movable(read(text, name=str(tmp_path / "a.S"))) == set()

@@ -234,3 +234,8 @@ def test_two_upper_parts_of_one_address_are_different_values():
     load, store = "ld a0, %pcrel_lo(.L0)(a2)\n", "sd a1, %pcrel_lo(.L1)(a2)\n"
     before = read(first + load + second + store, "riscv64")
     assert differences(before, before.reread(first + second + load + store), Constraints())
+
+
+def test_a_prefix_holds_the_instruction_that_follows_it_in_memory():
+    text = "f: rep\n.subsection 1\nnop\n.previous\nmovsb\nmov $1, %ecx\nret\n"
+    assert movable(read(text, "x86_64")) == set()

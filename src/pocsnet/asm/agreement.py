@@ -8,12 +8,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from pocsnet.asm.assembler import Assembler, AssemblyError, assemble, gnu_assembler
+from pocsnet.asm.assembler import Assembler, AssemblyError, assemble, gnu_assembler, preprocessed
 from pocsnet.asm.comparison import difference
 from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.directives import SYMBOL_ASSIGNMENTS
+from pocsnet.asm.markers import MARKER, unquoted
 from pocsnet.asm.probe import Probe, marked_text, probe
 from pocsnet.asm.source import Kind, Source, Statement
 from pocsnet.asm.step import Step
@@ -55,16 +57,25 @@ def agreement(
 def _misreadings(
     source: Source, definitions: Definitions, probes: Iterable[tuple[Assembler, Probe]]
 ) -> Iterator[str | None]:
-    """A probe has only the statements. Comments and spacing must not have mattered."""
+    """A probe has only the statements. Comments, spacing and other headers must not matter."""
     isa, text, numbered = definitions.isa, source.text.removeprefix("\ufeff"), ""
     if source.preprocessed and (users := definitions.line_users(source)):
         lines = marked_text(source, source.mask()).split("\n")
         for index in users:
             lines[index] = f"#line {source.line(index)}\n{lines[index]}"
         numbered = "\n".join(lines)
+    if source.preprocessed:
+        try:
+            text = preprocessed(text, isa, definitions.assembler)
+        except AssemblyError:
+            return
+        read = (unquoted(one[2]) for one in re.finditer(MARKER, text, re.M) if one[3] == "1")
+        missed = (name for name in read if Path(name).resolve() not in definitions.files)
+        yield from (f"the header {name}" for name in missed if Path(name).is_file())
     for assembler, probed in probes:
         with suppress(AssemblyError):  # then it does not build this file
-            whole = assemble(text, isa, assembler, source.preprocessed)
+            plain = replace(assembler, define=()) if source.preprocessed else assembler
+            whole = assemble(text, isa, plain, False)
             parts = assemble(numbered, isa, assembler, True) if numbered else probed.object
             yield difference(whole, parts, is_exact=False)
 

@@ -60,6 +60,13 @@ class Assembler:
         """Where includes are looked for. A build may well run in the source's folder."""
         return (*self.include, *self.homes)
 
+    @property
+    def header_folders(self) -> tuple[Path, ...]:
+        """Those of the preprocessor, which the environment adds to."""
+        listed = (os.getenv(name) for name in ("CPATH", "C_INCLUDE_PATH"))
+        added = (Path(one) for text in listed if text for one in text.split(os.pathsep))
+        return (*self.include, *added, *self.homes)
+
     def for_file(self, name: str | Path) -> "Assembler":
         return replace(self, homes=(Path(name).parent, *self.homes))
 
@@ -92,13 +99,15 @@ def symbol_definitions(define: Sequence[str]) -> list[str]:
 def preprocessed(text: str, isa: Target, assembler: Assembler, *options: str) -> str:
     """The output of the C preprocessor. Its line markers call the main file `PROBE`."""
     command = [_zig(), "clang", f"--target={isa.name}-linux-gnu", *options, *_PREPROCESS]
-    command += [str(bundled_headers()), *_folders(assembler)]
+    command += [str(bundled_headers()), *_options(assembler.header_folders)]
     command += [word for home in assembler.homes[:1] for word in ("-iquote", str(home))]
     command += [f"-D{definition}" for definition in assembler.define]
+    # Clang would move a folder that is also a system folder to the end.
+    environment = _ONE_TIME | os.environ | {"C_INCLUDE_PATH": ""}
     with tempfile.TemporaryDirectory(prefix="pocsnet-") as scratch:
         source, output = Path(scratch, PROBE), Path(scratch, "output")
         source.write_bytes(encode(f'#line 1 "{PROBE}"\n{text}'))
-        _run([*command, "-o", str(output), str(source)], _seconds(text), _ONE_TIME | os.environ)
+        _run([*command, "-o", str(output), str(source)], _seconds(text), environment)
         return decode(output.read_bytes())
 
 
@@ -120,7 +129,7 @@ def assemble(text: str, isa: Target, assembler: Assembler, preprocess: bool) -> 
                 command += ["--defsym", definition]
         source.write_bytes(encode(text if assembler.command else _respelled(text, isa)))
         _run(
-            [*command, *_folders(assembler), "-o", str(output), str(source)],
+            [*command, *_options(assembler.folders), "-o", str(output), str(source)],
             seconds,
             assembler.environment,
         )
@@ -136,8 +145,8 @@ def _zig() -> str:
     return str(files("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig"))
 
 
-def _folders(assembler: Assembler) -> list[str]:
-    return [word for folder in assembler.folders for word in ("-I", str(folder))]
+def _options(folders: Sequence[Path]) -> list[str]:
+    return [word for folder in folders for word in ("-I", str(folder))]
 
 
 def _seconds(text: str) -> int:

@@ -16,10 +16,20 @@ from pocsnet.asm.isa.target import Target
 from pocsnet.asm.macros import ANY, Definition, Scope, assigned_name, names_in, template_end
 from pocsnet.asm.preprocessor import assembly_of
 from pocsnet.asm.reasons import Pin, Reason
-from pocsnet.asm.source import NAME, TEMPLATE_DEPTH, Kind, Source, Statement, lex, read_text
-from pocsnet.asm.structure import flaws, is_balanced, nesting
+from pocsnet.asm.source import (
+    NAME,
+    TEMPLATE_DEPTH,
+    Kind,
+    Source,
+    Statement,
+    lex,
+    read_text,
+    unclosed,
+)
+from pocsnet.asm.structure import flaws, is_self_contained, nesting
 from pocsnet.errors import InputError
 
+MAX_READINGS = 5_000  # of included files, after which the rest count as unknown
 MAX_EXPANSION = 20_000_000  # statements that one macro call or .rept may expand to
 
 _GUARD = re.compile(r"(?:[#.]\s*ifndef|#\s*if\s*!\s*defined)[\s(]*([\w.$]+)[\s)]*")
@@ -54,7 +64,8 @@ class _Collector:
         self._guard: str | None = None  # of the innermost file that has one
         self._guards: dict[str, str | None] = {}  # under which each name was first defined
         self._rigid: set[str] = set()  # the labels since which every build has the same bytes
-        self._seen: set[tuple[Path, Scope]] = set()
+        self._guarded: set[tuple[Path, Scope]] = set()  # files that are read only once
+        self._readings = 0  # of included files
         self._site = 0  # the statement of the main file that is being read
         self._sizes: dict[str, int] = {}
 
@@ -158,7 +169,7 @@ class _Collector:
                 self._include(source, index, scope, parents)
         elif defined := macros.c_macro(statement.text, scope, self._comments):
             self._c_macros.add(defined[0].lower())
-            if not is_balanced(defined[1].body):
+            if not is_self_contained(defined[1].body) or unclosed(defined[1].body):
                 doubt = Pin(Reason.UNBALANCED_MACRO, source.place(index))
                 self.found.doubt = self.found.doubt or doubt
             # Here the line is a comment, but the build may run the preprocessor all the same.
@@ -176,6 +187,9 @@ class _Collector:
             if inner.word in INCLUDES or inner.word == "#define":
                 self.found.branches += 1  # as if in a conditional of its own
                 self._read_line(source, start + index, (*scope, self.found.branches), parents)
+            elif inner.kind is Kind.PREPROCESSOR and macros.defined_by(inner):
+                for name in macros.WORD.findall(inner.text)[1:]:
+                    self._define(name, Definition(scope, "", is_variable=True))
             elif inner.word == ".macro" and "\\" not in (name := assigned_name(inner)):
                 self.found.spellings.setdefault(name, set()).update(
                     macros.WORD.findall(inner.text)[1:2]
@@ -268,18 +282,23 @@ class _Collector:
         is_c = statement.word != ".include"
         name = re.search(r'".*"|<.*>', statement.text)
         paths = self._candidates(statement.word, name[0], parents) if name else []
-        if len(parents) > MAX_NESTING or not (paths or (name and is_c)):
+        is_too_much = len(parents) > MAX_NESTING or self._readings > MAX_READINGS
+        if is_too_much or not (paths or (name and is_c)):
             self.found.doubt = self.found.doubt or Pin(Reason.UNKNOWN_INCLUDE, source.place(index))
             return
         # A missing header belongs to another build, in which it may redefine any constant so far.
         for constant in () if paths else [*self.found.table.keys() - self.found.spellings.keys()]:
             self._define(constant, Definition(scope, "", is_variable=True))
-        texts = {path: read_text(path) for path in paths if path not in parents}
+        open_files = {parent.resolve() for parent in parents}
+        texts = {path: read_text(path) for path in paths if path.resolve() not in open_files}
         is_choice, listed = len({*texts.values()}) > 1, set[str]()
         for path, text in texts.items():
-            if (path, scope) not in self._seen:
-                self._seen.add((path, scope))
+            self.found.files.add(path.resolve())
+            if (path.resolve(), scope) not in self._guarded:
+                self._readings += 1
                 inner = lex(text, str(path), self._comments, is_c)
+                if _include_guard(inner.statements):
+                    self._guarded.add((path.resolve(), scope))
                 if text not in listed:  # a copy adds nothing
                     listed.add(text)
                     self.found.included += inner.statements
@@ -290,17 +309,20 @@ class _Collector:
         """The files that an include may mean, to the probe or to a build."""
 
         def found(*folders: Path) -> list[Path]:
-            return [path for at in folders if (path := (at / written[1:-1]).resolve()).is_file()]
+            paths = (folder / written[1:-1] for folder in folders)
+            return [*filter(Path.is_file, paths)]
 
-        folders, home = self.found.assembler.folders, self.found.assembler.homes[:1]
+        assembler, home = self.found.assembler, self.found.assembler.homes[:1]
         own = [parents[-1].parent] if parents else home
         if word == ".include":  # it depends on the folder in which the build runs
-            return found(Path(), *folders, *own)
-        listed = found(*folders, bundled_headers())
-        if word == "#include_next":
-            return listed
-        # The probe looks in the source's folder for a header's own includes too.
-        return (found(*own) or found(*home) + listed[:1]) if written[0] == '"' else listed[:1]
+            paths = found(Path(), *assembler.folders, *own)
+        elif word == "#include_next":
+            paths = found(*assembler.header_folders, bundled_headers())
+        else:
+            paths = found(*assembler.header_folders, bundled_headers())[:1]
+            if written[0] == '"':  # the probe looks in the source's folder for any file's headers
+                paths = found(*own) or found(*home) + paths
+        return [*{path.resolve(): path for path in paths}.values()]
 
 
 def _symbols_in(text: str) -> str:

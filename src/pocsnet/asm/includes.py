@@ -49,7 +49,7 @@ def read_by(
     sources: Collection[Path], among: Collection[Path], assembler: Assembler
 ) -> dict[Path, Path]:
     """Those of the files that the sources may include, each with a file that does so."""
-    folders = {Path(), *(source.parent for source in sources), *assembler.include}
+    folders = {Path(), *(source.parent for source in sources), *assembler.header_folders}
     includes = _Includes(sources, lambda name, path: (at / name for at in {*folders, path.parent}))
     found = {path: includes.includers.get(path.resolve()) for path in among}
     if words := set[str]().union(*(each for _, each in includes.words(assembler))):
@@ -89,9 +89,10 @@ def included_files(folder: Path, among: Collection[Path], assembler: Assembler) 
     for path in sorted(folder.rglob("*")):
         by_name[path.name].append(path)
     names = {path.name for path in among}
+    listed = assembler.header_folders
     includes = _Includes(
         (path for group in by_name.values() for path in group if _is_source(path, names)),
-        lambda name, _: (*by_name[Path(name).name], *(at / name for at in assembler.include)),
+        lambda name, _: (*by_name[Path(name).name], *(at / name for at in listed)),
     )
     includers, stems = includes.includers, defaultdict(list)
     for path in among:

@@ -31,12 +31,10 @@ class Reason(StrEnum):
 
     # These hold whole functions, sections or files, and name the line that is the cause.
     UNDECODABLE = "is assembled with an extension that reuses the encodings of another"
-    MISREAD = "starts a file that an assembler divides into statements otherwise than pocsnet"
+    MISREAD = "starts a file in which an assembler finds other statements than pocsnet"
     UNWIND_TABLE = "starts an unwind table that is written out as data"
     UNKNOWN_INCLUDE = "includes a file that cannot be read, and may define any name"
-    UNBALANCED_MACRO = (
-        "defines a macro that holds only a part of a conditional, macro, repeat or call"
-    )
+    UNBALANCED_MACRO = "gives a macro an include, or half of a conditional, macro, repeat or call"
     MISNESTED = "does not nest within the conditionals, macros and repeats around it"
     GOVERNED = "may be dropped or repeated by a preprocessor macro"
     CALL_IN_COMMENT = "opens a macro call in a comment, which the preprocessor reads on from"

@@ -14,12 +14,15 @@ from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, unclosed
 
 _NESTING = re.compile(r"(?<![\w.])\.(?:(if|(?:macro|rept?|irpc?)\b)|(end(?:if|m|r))|else)")
+_INCLUDE = re.compile(r"\.include\b", re.I)
 
 
 def flaws(source: Source, definitions: Definitions) -> Iterator[Pin]:
     """Why a file is not of such a form, given the macros that are defined by its end."""
     if (index := _first_misnested(source)) is not None:
         yield Pin(Reason.MISNESTED, source.place(index))
+    for index in _with_loose_arguments(source, definitions):
+        yield Pin(Reason.UNBALANCED_MACRO, source.place(index))
     if source.preprocessed and definitions.has_macros:
         if line := call_in_comment(source, definitions.macros):
             yield Pin(Reason.CALL_IN_COMMENT, f"{source.name}:{line}")
@@ -34,14 +37,14 @@ def nesting(statement: Statement) -> int | None:
     return None
 
 
-def is_balanced(body: str) -> bool:
-    """Whether a macro holds only whole conditionals, macros, repeats and parentheses."""
+def is_self_contained(body: str) -> bool:
+    """Whether a macro or an argument holds only whole conditionals, macros and repeats."""
     depth = 0
     for opens, closes in _NESTING.findall(body.lower()):
         if not (opens or depth):
             return False
         depth += bool(opens) - bool(closes)
-    return not (depth or unclosed(body))
+    return not (depth or _INCLUDE.search(body))
 
 
 def _first_misnested(source: Source) -> int | None:
@@ -59,6 +62,16 @@ def _first_misnested(source: Source) -> int | None:
         elif change is not None and (family != "#" or family in dict(opened)):
             return index
     return next((index for family, index in opened if family != "#"), None)
+
+
+def _with_loose_arguments(source: Source, definitions: Definitions) -> Iterator[int]:
+    kinds = [Kind.TEMPLATE, Kind.DEFINITION]
+    kinds += [Kind.INSTRUCTION, Kind.DIRECTIVE] * definitions.has_macros
+    for index, one in source.select(*kinds):
+        if not is_self_contained(one.text[1:]) and (
+            one.word in TEMPLATE_DEPTH or definitions.macros_of(one.text)
+        ):
+            yield index
 
 
 def _governed(source: Source, definitions: Definitions) -> Iterator[int]:

@@ -280,6 +280,8 @@ def _sequences(isa: Target, probed: Probe, indices: Sequence[int]) -> Pins:
         place = bisect_left(indices, index)
         if re.fullmatch(isa.sequences.prefix, step.instructions[-1].mnemonic):
             yield indices[place + 1 : place + 2], Reason.PREFIXED
+            is_next = probed.addresses[:-1] == probed.addresses[index + 1]  # past a subsection
+            yield np.flatnonzero(is_next).tolist(), Reason.PREFIXED
         if has(index, isa.sequences.exclusive_load):
             run = indices[place : place + _LONGEST_EXCLUSIVE]
             ends = (k for k, at in enumerate(run) if k and has(at, isa.sequences.exclusive_store))

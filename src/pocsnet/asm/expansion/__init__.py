@@ -72,7 +72,7 @@ def _refuse_shadowed(output: str, name: str, assembler: Assembler) -> None:
     for (includer, _), (found, flag) in pairwise(markers):
         folder, path = Path(includer).parent, Path(found)
         if flag == "1" and folder != home and path.is_relative_to(home) and path.is_file():
-            meant = (at / path.relative_to(home) for at in (folder, *assembler.include))
+            meant = (at / path.relative_to(home) for at in (folder, *assembler.header_folders))
             if not (other := next(filter(Path.is_file, meant), path)).samefile(path):
                 raise InputError(f"{includer}: its include may mean {path} or {other}; rename one")
 
