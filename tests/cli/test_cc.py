@@ -333,3 +333,11 @@ def test_clang_writes_the_same_files_under_the_wrapper(flags, project):
     wrapped = outcome([*wrapper_on("x86_64"), *words], project)
     assert (wrapped[:3], wrapped[3].keys()) == (plain[:3], plain[3].keys())
     assert wrapped[3]["obj/f.o"] != plain[3]["obj/f.o"]
+
+
+def test_a_report_does_not_replace_a_file_that_a_source_embeds(project):
+    (project / "page.html").write_text("<p>mine</p>")
+    (project / "w.s").write_text('.data\n.incbin "page.html"\n')
+    command = [*POCSNET, "cc", "--cpu", "atom", "--report", "page.html", "--", "gcc", "-c", "w.s"]
+    assert outcome(command, project)[0] == 2
+    assert (project / "page.html").read_text() == "<p>mine</p>"

@@ -179,3 +179,13 @@ def test_a_suffix_may_not_change_the_program(line, is_same, folder):
     (folder / "m.s").write_text(text)
     pocsnet("check", "m.S", "m.s", *CPU, status=0 if is_same else 1)
     pocsnet("check", "m.S", "m.s", *CPU, "--cpp")
+
+
+@pytest.mark.parametrize(("beside", "status"), [("#define N 1\n", 0), ("#define N 2\n", 2)])
+def test_a_folder_may_not_change_the_program(beside, status, folder):
+    (folder / "out").mkdir()
+    (folder / "n.h").write_text("#define N 1\n")
+    (folder / "out/n.h").write_text(beside)
+    (folder / "m.S").write_text('#include "n.h"\nmov x0, N\nret\n')
+    pocsnet("schedule", "m.S", *CPU, "-o", "out/m.S", status=status)
+    assert (folder / "out/m.S").exists() == (not status)

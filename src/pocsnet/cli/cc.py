@@ -48,7 +48,7 @@ def cc(
 ) -> None:
     """Run a compiler, and schedule its output before it is assembled."""
     refuse_idle_reserve(chosen["rename"] or chosen["pipeline"], chosen["reserve"])
-    check_outputs([*map(Path, words)], (), {"the profile": [profile]}, None, report)
+    _check_report(words, profile, report)
     options, is_built = Options(**chosen), False
     if not shutil.which(words[0]):
         raise InputError(f"cannot run {words[0]}: there is no such program")
@@ -83,6 +83,17 @@ def cc(
             tell(f"pocsnet: left unscheduled: {doubt}")
         sys.exit(status)
     os.execvp(words[0], list(words))
+
+
+def _check_report(words: Sequence[str], profile: Path | None, report: Path | None) -> None:
+    """A file that is no report yet may be one that the sources include."""
+    assembler = None
+    if report and report.is_file() and b'"files"' not in report.read_bytes():
+        from pocsnet.asm.assembler import Assembler
+
+        folders = (word.removeprefix("-I") for word in words)
+        assembler = Assembler(include=tuple(map(Path, filter(os.path.isdir, folders))))
+    check_outputs([*map(Path, words)], (), {"the profile": [profile]}, assembler, report)
 
 
 def _direct_objects(plan: Plan) -> list[Path]:

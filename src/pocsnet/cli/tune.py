@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pocsnet.cli import arguments as shared
-from pocsnet.cli.outputs import check_outputs
+from pocsnet.cli.outputs import check_headers, check_outputs
 from pocsnet.cli.progress import announce_compilation, described_bar, tell
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
@@ -53,6 +53,7 @@ def tune(
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be a positive number, not {seconds:g}")
     check_outputs([source, bench], [output], {"the benchmark": [bench]}, assembler)
+    check_headers({source: None if str(output) == "-" else output}, assembler)
     text, name = shared.read_input(source)
 
     from pocsnet.asm.expansion import require_same
