@@ -46,6 +46,8 @@ def test_a_branch_that_only_clang_accepts_does_not_end_the_comparison():
     ("name", "text", "one", "other"),
     [
         ("a.s", INTEL + "\nmov eax, {}", "32", "1<<4+1"),
+        ("a.s", ".ifc a{}b,a b\n.byte 1\n.endif", " ", "  "),
+        ("a.s", '.data\n.ascii "a{}b"', " ", "\r"),
         ("a.s", ".set BITS, 64\nmov ${}, %rax", "0", "(1<<BITS)-1"),
         ("a.S", "#define S(x) .asciz #x\n.data\nS(a;{}b)", "", " "),
         ("a.s", ".macro m a b=7\n.byte \\a,\\b\n.endm\n.data\nm 1{}2", " ", "/**/"),

@@ -126,3 +126,12 @@ def test_includes_that_double_at_each_level_are_given_up(tmp_path, monkeypatch):
         (tmp_path / f"{level}.h").write_text(f'#include "{level + 1}.h"\n' * 2)
     text = '#if 0\n#include "0.h"\n#endif\nf: ret\ng: neg x0, x0\nneg x1, x1\n'
     assert movable(read(text, name=str(tmp_path / "a.S"))) == set()
+
+
+def test_a_statement_may_not_move_from_one_included_file_to_the_next(twins):
+    text = '.data\n#include "a.h"\n.byte 0\n#include "b.h"\n'
+    for folder, first, second in (("src", ".byte 1\n", ""), ("inc", "", ".byte 1\n")):
+        (twins / folder / "a.h").write_text(first)
+        (twins / folder / "b.h").write_text(second)
+    before = read(text, name=str(twins / "src/a.S"))
+    assert differences(before, before.reread(text, str(twins / "inc/a.S")), Constraints())

@@ -239,3 +239,9 @@ def test_two_upper_parts_of_one_address_are_different_values():
 def test_a_prefix_holds_the_instruction_that_follows_it_in_memory():
     text = "f: rep\n.subsection 1\nnop\n.previous\nmovsb\nmov $1, %ecx\nret\n"
     assert movable(read(text, "x86_64")) == set()
+
+
+def test_the_section_of_an_upper_part_says_nothing_of_the_data():
+    code = "sd a1, 0(a0); .Lh: auipc a2, %pcrel_hi(v); ld a3, %pcrel_lo(.Lh)(a2)"
+    program = read(f'.section .rodata.text, "ax"; f: {code}; ret\n', "riscv64")
+    assert program.blocks[0].steps[2].touches_memory

@@ -273,6 +273,7 @@ UNLESS = "#ifdef OTHER\n#define UNLESS #\n#else\n#define UNLESS\n#endif"
         (True, f"{MAYBE}\nMAYBE(nop; nop;)"),
         (False, f"{UNLESS}\nUNLESS nop; R = %rax"),
         (True, f"{UNLESS}\nUNLESS nop"),
+        (False, "#ifdef OTHER\n%:define R %rax\n#endif"),
         (False, "#define DROP(...)\n#define FROM DROP("),
         (False, "#ifdef OTHER\n.if 1\n#else\n.if 2\n#endif\n.endif"),
         (False, ".macro m\n#ifndef OTHER\n.endm\n#endif"),
@@ -344,3 +345,9 @@ def test_an_offset_in_another_branch_counts_from_any_kind_of_label(
 def test_an_address_is_followed_through_strides_and_structure_loads(way):
     reader = f"adr x1, g\n{way}\nldr w0, [x1]\nret"
     assert movable(read(f".globl f, g\nf: {reader}\ng: {RUNS['aarch64']}ret\n")) == set()
+
+
+def test_a_label_is_for_the_debugger_only_if_no_definition_can_lead_to_it():
+    text = "f: jmp ENTRY\ng: not %r8\n.LM1: not %r9\nret\n"
+    assert movable(read(text, "x86_64"))
+    assert movable(read(text, "x86_64", "a.S")) == set()

@@ -121,7 +121,7 @@ class _Collector:
                 for at, one in assembly_of(source)
                 if at in scopes
             )
-        if may_call or self.found.branches:
+        if may_call or self.found.branches or source.preprocessed:
             self.found.doubt = self.found.doubt or next(flaws(source, self.found), None)
 
     def define_for_preprocessor(self, name: str, value: str) -> None:
@@ -302,6 +302,7 @@ class _Collector:
                 if text not in listed:  # a copy adds nothing
                     listed.add(text)
                     self.found.included += inner.statements
+                    self.found.lengths.append(len(inner.statements))
                 self.found.branches += is_choice
                 self.read(inner, (*scope, *[self.found.branches] * is_choice), (*parents, path))
 

@@ -53,6 +53,7 @@ class Definitions:
     macros: dict[str, list[Definition]] = field(default_factory=dict)  # their part of `table`
     spellings: dict[str, set[str]] = field(default_factory=dict)  # of the assembler's macros
     included: list[Statement] = field(default_factory=list)  # in the order in which they are read
+    lengths: list[int] = field(default_factory=list)  # of each file's part of `included`
     files: set[Path] = field(default_factory=set)  # the real paths of the included files
     brought: list[Brought] = field(default_factory=list)  # those of them that may be assembled
     scopes: dict[int, Scope] = field(default_factory=dict)  # by the statement that starts each

@@ -124,10 +124,11 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     for place in (place for name in unseen for place in labels.places.get(name, ())):
         labels.uses[place] = labels.uses.get(place, Use.UNSEEN) | Use.UNSEEN
     exported = probed.object.global_names(defined=True)
+    may_be_for_debugger = not source.preprocessed or source.mask(Kind.LOCATION, Kind.DEBUG).any()
     for name, places in labels.places.items():
         if name in exported or name in declared:
             continue
-        if places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
+        if may_be_for_debugger and places[0] not in labels.uses and _DEBUG_LABEL.fullmatch(name):
             labels.debug_only.update(places)
         elif labels.uses.get(places[0]) is Use.ANCHOR and name.startswith(".L"):
             labels.anchors.update(places)

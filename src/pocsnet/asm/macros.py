@@ -30,7 +30,7 @@ _KEYWORD = re.compile(r"(?<![\w.$\0])([\w.$\0]+)\s*=(?!=)")  # an argument, or a
 # Those of relocation specifiers and of segments.
 _OPERAND_COLONS = re.compile(r"(?<![\w)]):[\w\\]+:|(?:%[\w\\]+|\b[c-gs]s|\bflat)\s*:", re.I)
 MODES = frozenset(".altmacro .noaltmacro .intel_syntax .att_syntax".split())
-_TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
+TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
 HOLE = "\0"  # stands for an argument while a body is examined
 _PASTED = re.compile(r"(?:\.L)?[\w$\0]*\0[\w$\0]*")
 _PASTED_WHOLE = re.compile(rf"(?<!{NAME}){NAME}*+\0(?:{NAME}|\0)*")
@@ -161,7 +161,7 @@ def macro(
         is_macro=True,
         is_plain=all(_is_plain(one) for one in body),
         is_variable=any(_is_configurable(one) for one in body),
-        compared="".join(one.text[len(one.word) :] for one in body if one.word in _TEXT_TESTS),
+        compared="".join(one.text[len(one.word) :] for one in body if one.word in TEXT_TESTS),
         defaults=" ".join(re.findall(r"(?:^|=)\s*([^\s,]+)", defaults)),
         hollow=hollow,
         pastes=frozenset(name.replace(HOLE, ANY) for name in pasted) - {ANY},
@@ -209,7 +209,7 @@ def _is_configurable(statement: Statement) -> bool:
     """Whether this is a conditional that tests anything but the macro's own arguments."""
     if statement.kind is Kind.PREPROCESSOR or statement.word in (".ifdef", ".ifndef", ".ifnotdef"):
         return True
-    tests_argument = statement.word in _TEXT_TESTS and "\\" in statement.text
+    tests_argument = statement.word in TEXT_TESTS and "\\" in statement.text
     if tests_argument or not statement.word.startswith((".if", ".elseif")):
         return False
     return bool(re.search(r"(?<![\w\\])[A-Za-z_]", statement.text[len(statement.word) :]))

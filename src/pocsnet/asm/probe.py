@@ -170,6 +170,7 @@ def _relocation_kinds(
     info = result.symbols["info"][table["symbol"]]
     is_local = info >> 4 == 0  # the linker may bind any other name to writable data elsewhere
     constant = (read_only[homes] & is_local) | is_kind(Relocation.GOT, Relocation.GOT_LOW)
+    constant &= ~is_kind(Relocation.PAIRED_LOW)  # its symbol is the other half, not the data
     kinds = {
         _RELOCATED: np.ones(len(table), np.bool_),
         _CONSTANT: constant,

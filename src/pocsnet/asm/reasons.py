@@ -37,6 +37,7 @@ class Reason(StrEnum):
     UNBALANCED_MACRO = "gives a macro an include, or half of a conditional, macro, repeat or call"
     MISNESTED = "does not nest within the conditionals, macros and repeats around it"
     GOVERNED = "may be dropped or repeated by a preprocessor macro"
+    DIGRAPH = "has a digraph or a trigraph, which some preprocessors replace"
     CALL_IN_COMMENT = "opens a macro call in a comment, which the preprocessor reads on from"
     INNER_ADDRESS = "takes an address inside a function"
     UNLABELLED = "refers to code by a distance, not by its label"

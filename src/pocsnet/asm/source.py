@@ -342,7 +342,8 @@ def _parse(raw: str, is_preprocessor: bool) -> tuple[Kind, str, str]:
     if "/" in body or "\n" in body:
         body = _INNER_COMMENT.sub(lambda match: match[1] or " ", re.sub(r"\\[ \t]*\r?\n", "", body))
         body = body.replace("\n", " ")
-    body = body.replace("\r", " ").strip(" \t\f\v")
+    if "\r" in (body := body.strip(" \t\r\f\v")):
+        body = re.sub(f"({STRING}|{CHARACTER})|\r", lambda match: match[1] or " ", body)
     if is_preprocessor:
         return Kind.PREPROCESSOR, body, "#" + re.split(r"\W", body[1:].lstrip(), maxsplit=1)[0]
     lower = body.lower()

@@ -14,6 +14,7 @@ from pocsnet.asm.reasons import Pin, Reason
 from pocsnet.asm.source import TEMPLATE_DEPTH, Kind, Source, Statement, unclosed
 
 _NESTING = re.compile(r"(?<![\w.])\.(?:(if|(?:macro|rept?|irpc?)\b)|(end(?:if|m|r))|else)")
+_OTHER_HASH = re.compile(r"(?<![\w)])%:|\?\?[=/]")  # not the prose `50%: half`
 _INCLUDE = re.compile(r"\.include\b", re.I)
 
 
@@ -23,6 +24,9 @@ def flaws(source: Source, definitions: Definitions) -> Iterator[Pin]:
         yield Pin(Reason.MISNESTED, source.place(index))
     for index in _with_loose_arguments(source, definitions):
         yield Pin(Reason.UNBALANCED_MACRO, source.place(index))
+    if source.preprocessed and (found := _OTHER_HASH.search(source.text)):
+        number = source.text.count("\n", 0, found.start()) + 1
+        yield Pin(Reason.DIGRAPH, f"{source.name}:{number}")
     if source.preprocessed and definitions.has_macros:
         if line := call_in_comment(source, definitions.macros):
             yield Pin(Reason.CALL_IN_COMMENT, f"{source.name}:{line}")

@@ -14,6 +14,7 @@ from pocsnet.asm import elf
 from pocsnet.asm.assembler import AssemblyError, assemble
 from pocsnet.asm.comparison import difference
 from pocsnet.asm.directives import STRING_WORDS
+from pocsnet.asm.macros import TEXT_TESTS
 from pocsnet.asm.reasons import Reason
 from pocsnet.asm.source import Kind, Statement, normalised
 from pocsnet.regions.program import Program
@@ -30,7 +31,7 @@ def first_mismatch(before: Program, after: Program) -> str | None:
     old_included, new_included = (
         [_meaning(before, s) for s in one.definitions.included] for one in (before, after)
     )
-    if old_included != new_included:
+    if old_included != new_included or before.definitions.lengths != after.definitions.lengths:
         return f"{after.source.name} includes files that say something else"
     if doubt := _doubt(before, after):
         return doubt
@@ -166,9 +167,11 @@ def _are_alike(program: Program, olds: list[Statement], news: list[Statement]) -
 
 
 def _meaning(program: Program, statement: Statement) -> tuple[Kind, str]:
-    """Spacing counts where a macro may make a string of it."""
+    """Spacing counts where a macro may make a string of it, or a conditional compare it."""
     kind, text = statement.kind, statement.text
-    is_exact = kind in _TEMPLATES or program.definitions.macros_of(text)
+    is_exact = (
+        kind in _TEMPLATES or statement.word in TEXT_TESTS or program.definitions.macros_of(text)
+    )
     return kind, text if is_exact else normalised(text)
 
 

@@ -66,6 +66,16 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
     yield from _displaced_halves(references)
     yield from _displaced_labels(references)
     yield from _placed_relocations(references)
+    yield from _undecoded_distances(references)
+
+
+def _undecoded_distances(references: References) -> Iterator[Frozen]:
+    """Where a branch is newer than the decoder, only its text shows where it leads."""
+    for index, step in references.probed.notable.items():
+        statement = references.source.statements[index]
+        is_spelled = step.barrier is Barrier.UNDECODED and statement.word not in _ENCODINGS
+        if is_spelled and _may_count_distance(references, statement, index):
+            yield Frozen(EVERYWHERE, Reason.UNLABELLED, index)
 
 
 def _placed_relocations(references: References) -> Iterator[Frozen]:

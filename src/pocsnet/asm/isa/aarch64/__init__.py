@@ -12,7 +12,7 @@ _FIELDS = {
 }
 _LITERAL = target.Field(0, 2, (5, 19), (0, 0))
 
-_BRANCHES = r"bl?|[ct]bn?z|bc?\.?(eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le|al)"
+_BRANCHES = r"bl?|[ct]bn?z|(bc?\.?|cb[bh]?)(eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le|al)"
 
 TARGET = target.Target(
     name="aarch64",
