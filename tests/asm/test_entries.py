@@ -363,5 +363,5 @@ def test_an_instruction_that_does_not_decode_may_branch_to_its_label():
 
 @pytest.mark.parametrize(("target", "moves"), [("#8", False), ("g", True)])
 def test_a_branch_that_does_not_decode_may_not_count_a_distance(target, moves):
-    text = f".arch armv9.6-a+cmpbr; f: cbgt x0, x1, {target}; neg x6, x6; neg x7, x7; ret; g: ret\n"
+    text = f".arch armv9.6-a+cmpbr; f: cbgt x0, x1, {target}; nop; neg x6, x6; neg x7, x7; ret; g: ret\n"
     assert bool(movable(read(text))) == moves
