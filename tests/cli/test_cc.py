@@ -341,3 +341,9 @@ def test_a_report_does_not_replace_a_file_that_a_source_embeds(project):
     command = [*POCSNET, "cc", "--cpu", "atom", "--report", "page.html", "--", "gcc", "-c", "w.s"]
     assert outcome(command, project)[0] == 2
     assert (project / "page.html").read_text() == "<p>mine</p>"
+
+
+def test_a_linker_script_may_name_the_output(project):
+    (project / "l.ld").write_text("OUTPUT(image.elf)\nSECTIONS { .text : { *(.text) } }\n")
+    words = "aarch64-linux-gnu-gcc -O2 -nostdlib -static leaf.c -T l.ld".split()
+    assert outcome([*POCSNET, *WRAPPER, *words], project)[3].keys() == {"image.elf"}

@@ -171,9 +171,12 @@ def test_a_missing_include_points_to_the_option(line, folder):
     assert "name its folder with -I" in pocsnet("schedule", "m.S", *CPU, status=2).stderr
 
 
-@pytest.mark.parametrize(("line", "is_same"), [("#ifndef A", True), ("#ifdef A", False)])
+@pytest.mark.parametrize(
+    ("line", "is_same"),
+    [("#define A", True), ("#define x0 x1", False), ("#ifndef A\n#endif", False)],
+)
 def test_a_suffix_may_not_change_the_program(line, is_same, folder):
-    (folder / "m.S").write_text(text := f"{line}\nneg x0, x0\n#endif\nret\n")
+    (folder / "m.S").write_text(text := f"{line}\nneg x0, x0\nret\n")
     pocsnet("schedule", "m.S", *CPU, "-o", "m.s", status=0 if is_same else 2)
     assert (folder / "m.s").exists() == is_same
     (folder / "m.s").write_text(text)
@@ -181,11 +184,23 @@ def test_a_suffix_may_not_change_the_program(line, is_same, folder):
     pocsnet("check", "m.S", "m.s", *CPU, "--cpp")
 
 
-@pytest.mark.parametrize(("beside", "status"), [("#define N 1\n", 0), ("#define N 2\n", 2)])
-def test_a_folder_may_not_change_the_program(beside, status, folder):
-    (folder / "out").mkdir()
-    (folder / "n.h").write_text("#define N 1\n")
-    (folder / "out/n.h").write_text(beside)
-    (folder / "m.S").write_text('#include "n.h"\nmov x0, N\nret\n')
-    pocsnet("schedule", "m.S", *CPU, "-o", "out/m.S", status=status)
+@pytest.mark.parametrize(("value", "status"), [(1, 0), (2, 2)])
+@pytest.mark.parametrize("place", ["out", "inc"])
+def test_a_folder_may_not_change_the_program(place, value, status, folder):
+    for name in ("out", "inc"):
+        (folder / name).mkdir()
+    for name, number in ((".", 1), (place, value)):
+        (folder / name / "outer.h").write_text('#include "n.h"\n')
+        (folder / name / "n.h").write_text(f"#define N {number}\n")
+    (folder / "m.S").write_text('#include "outer.h"\nmov x0, N\nret\n')
+    pocsnet("schedule", "m.S", *CPU, "-I", "inc", "-o", "out/m.S", status=status)
     assert (folder / "out/m.S").exists() == (not status)
+
+
+def test_an_older_copy_of_an_included_file_is_replaced(folder):
+    (folder / "src").mkdir()
+    (folder / "src/m.S").write_text('#include "part.S"\nret\n')
+    for line in ("nop\n", "neg x0, x0\n"):
+        (folder / "src/part.S").write_text(line)
+        pocsnet("schedule", "src", *CPU, "-o", "out")
+        assert (folder / "out/part.S").read_text() == line

@@ -39,7 +39,7 @@ def check(
     from pocsnet.asm.isa import get_isa
     from pocsnet.check.equivalence import differences
     from pocsnet.check.induction import with_loops_joined
-    from pocsnet.cli.suffixes import misreading
+    from pocsnet.cli.new_names import misreading
     from pocsnet.cpu import load_cpu
     from pocsnet.regions.program import read_program
 

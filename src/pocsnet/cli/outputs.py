@@ -46,16 +46,3 @@ def check_outputs(
 
         for output, includer in read_by(sources, existing, assembler).items():
             raise InputError(f"the result would overwrite {output}, which {includer} may include")
-
-
-def check_headers(destinations: Mapping[Path, Path | None], assembler: "Assembler") -> None:
-    """A result was checked with its source's headers, so none beside it may hide one of those."""
-    from pocsnet.asm.includes import shadowed
-
-    written = {realpath(output) for output in destinations.values() if output}
-    for source, output in () if assembler.expand else destinations.items():
-        for own, other in (
-            shadowed(source, output, assembler) if output and source.is_file() else ()
-        ):
-            if realpath(other) not in written:
-                raise InputError(f"{output} would include {other}, which differs from {own}")

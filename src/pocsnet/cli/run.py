@@ -13,8 +13,8 @@ from pocsnet.asm.includes import included_files
 from pocsnet.asm.isa import get_isa
 from pocsnet.asm.source import encode
 from pocsnet.cli.arguments import read_input
+from pocsnet.cli.new_names import refuse_other_meaning
 from pocsnet.cli.progress import announce_compilation, progress_bar, tell
-from pocsnet.cli.suffixes import misreading
 from pocsnet.cpu import Cpu
 from pocsnet.errors import InputError
 from pocsnet.files import replacing
@@ -72,8 +72,10 @@ class Run:
             for path, output in destinations.items():
                 result = results[path]
                 summary += result.summary
-                if why := output and misreading(result.text, path, output, isa, self.assembler):
-                    raise InputError(why)
+                if output:
+                    refuse_other_meaning(
+                        result.text, path, output, isa, self.assembler, destinations.values()
+                    )
                 if output and output in kept:
                     if output.read_bytes() != encode(result.text):
                         raise InputError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pocsnet.cli import arguments as shared
-from pocsnet.cli.outputs import check_headers, check_outputs
+from pocsnet.cli.outputs import check_outputs
 from pocsnet.errors import InputError
 from pocsnet.files import cpu_lineage
 from pocsnet.options import Options, refuse_idle_reserve
@@ -54,7 +54,6 @@ def schedule(
     cpu_files = [one for one in cpu_lineage(cpu) if isinstance(one, Path)]
     others = {"the profile": [profile] if profile else [], "the CPU file": cpu_files}
     check_outputs(destinations, destinations.values(), others, assembler, report)
-    check_headers(destinations, assembler)
     heat = None
     if profile:
         from pocsnet.profiles import read_profile

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pocsnet.cli import arguments as shared
-from pocsnet.cli.outputs import check_headers, check_outputs
+from pocsnet.cli.outputs import check_outputs
 from pocsnet.cli.progress import announce_compilation, described_bar, tell
 from pocsnet.errors import InputError
 from pocsnet.options import Options, refuse_idle_reserve
@@ -53,12 +53,11 @@ def tune(
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be a positive number, not {seconds:g}")
     check_outputs([source, bench], [output], {"the benchmark": [bench]}, assembler)
-    check_headers({source: None if str(output) == "-" else output}, assembler)
     text, name = shared.read_input(source)
 
     from pocsnet.asm.expansion import require_same
     from pocsnet.asm.source import encode
-    from pocsnet.cli.suffixes import misreading
+    from pocsnet.cli.new_names import refuse_other_meaning
     from pocsnet.files import refuse_unwritable, replacing
     from pocsnet.regions.program import read_program
     from pocsnet.tune.linking import Benchmark, Linker
@@ -72,8 +71,8 @@ def tune(
         benchmark = Benchmark(bench, cc, run, assembler.include, assembler.define, assembler.cpp)
         linker = Linker(benchmark, Path(folder))
         before = linker.assemble(text, name)
-        if why := misreading(text, source, output, linker.isa, assembler):
-            raise InputError(why)
+        if not is_piped:
+            refuse_other_meaning(text, source, output, linker.isa, assembler)
         program = read_program(text, name, linker.isa, assembler)
         if assembler.expand:  # the options of --cc may give the input another meaning
             require_same(before, linker.assemble(program.source.text, name), name)

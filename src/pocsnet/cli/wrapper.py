@@ -67,7 +67,8 @@ class Wrapper:
         """Run a job with its output in the scratch folder, and publish that once it is finished."""
         job, output = step.job, step.job.output
         is_staged = job.writes_assembly or job.is_assembler
-        is_staged |= job.is_linker and not any(map(_may_name_output, job.words))
+        is_named = "-o" in job.words  # otherwise a linker script may choose the name
+        is_staged |= job.is_linker and is_named and not any(map(_may_name_output, job.words))
         if output is None or not is_staged:
             self._run(job)
             return
