@@ -3,6 +3,9 @@
 import pytest
 from shuffling import movable, read
 
+from pocsnet.check.equivalence import differences
+from pocsnet.deps.graph import Constraints
+
 
 @pytest.mark.parametrize(
     "jump",
@@ -363,5 +366,11 @@ def test_an_instruction_that_does_not_decode_may_branch_to_its_label():
 
 @pytest.mark.parametrize(("target", "moves"), [("#8", False), ("g", True)])
 def test_a_branch_that_does_not_decode_may_not_count_a_distance(target, moves):
-    text = f".arch armv9.6-a+cmpbr; f: cbgt x0, x1, {target}; nop; neg x6, x6; neg x7, x7; ret; g: ret\n"
+    text = f".arch armv9.6-a+cmpbr; f: cbgt x0, x1, {target}; nop; {RUNS['aarch64']}; g: ret\n"
     assert bool(movable(read(text))) == moves
+
+
+def test_a_label_that_gives_a_size_is_not_only_for_the_debugger():
+    before = read(".data; x: .quad 1; .quad 2; .Ltmp0: .size x, .Ltmp0-x\n")
+    after = before.reread(".data; x: .quad 1; .Ltmp0: .quad 2; .size x, .Ltmp0-x\n")
+    assert differences(before, after, Constraints())

@@ -135,3 +135,11 @@ def test_a_statement_may_not_move_from_one_included_file_to_the_next(twins):
         (twins / folder / "b.h").write_text(second)
     before = read(text, name=str(twins / "src/a.S"))
     assert differences(before, before.reread(text, str(twins / "inc/a.S")), Constraints())
+
+
+def test_the_lines_of_a_header_count_if_it_reads_them(twins):
+    for folder, comment in (("src", ""), ("inc", "// a note\n")):
+        (twins / folder / "r.h").write_text(f"{comment}.set N, __LINE__\n")
+    before = read('#include "r.h"\nmov x0, N\n', name=str(twins / "src/a.S"))
+    after = before.reread(before.source.text, str(twins / "inc/a.S"))
+    assert differences(before, after, Constraints())

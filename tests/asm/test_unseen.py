@@ -1,7 +1,7 @@
 """Text whose meaning the assembled object does not show: other branches, and open names."""
 
 import pytest
-from shuffling import movable, read
+from shuffling import movable, read, reordered
 
 from pocsnet.errors import InputError
 
@@ -351,3 +351,9 @@ def test_a_label_is_for_the_debugger_only_if_no_definition_can_lead_to_it():
     text = "f: jmp ENTRY\ng: not %r8\n.LM1: not %r9\nret\n"
     assert movable(read(text, "x86_64"))
     assert movable(read(text, "x86_64", "a.S")) == set()
+
+
+def test_a_line_from_another_branch_is_not_copied_out_of_it():
+    head = '.file 1 "a.c"\n' + OTHER.format('.file 2 "b.c"\n.loc 2 1')
+    program = read(f"{head}\nf:\nnot %r8\n.loc 1 5\nnot %r9\nret\n", "x86_64", "a.S")
+    assert reordered(program, {0: [1, 0, 2]}).count(".loc 2 1") == 1

@@ -178,6 +178,8 @@ ENTER, LEAVE = "str x30, [sp, #-16]!", "bl g; @; ldr x30, [sp], #16; .cfi_def_cf
         (False, f"{SAVED}; .cfi_rel_offset 19, 8; str x19, [sp, #8]; @"),
         (False, f"{SAVED}; str x19, [sp, #8]; bl g; @; mov x19, x1; .cfi_rel_offset 19, 8"),
         (False, "@; mov x29, x1"),
+        (False, f"{SAVED}; mov x9, sp; nop; @; str xzr, [x9]"),
+        (True, f"{SAVED}; mov x9, sp; bl g; @; str xzr, [x9]"),
         (False, f"{SAVED}; ldr x30, [sp]; nop; @; {DROP}; 1: .cfi_restore 30"),
         (True, f"{SAVED}; ldr x30, [sp]; nop; @; {DROP}; .cfi_restore 30"),
         (False, f"{SAVED}; @; str xzr, [sp]"),
@@ -227,3 +229,12 @@ def test_a_save_to_a_second_slot_stays_ahead_of_the_reuse_of_the_first():
     program = read(lines(f"f: .cfi_startproc; .cfi_undefined 29; {body}; ret; .cfi_endproc"))
     assert all(lines(move) in shuffled(program, seed) for seed in range(20))
     assert ".cfi_offset 30, -8" not in {program.source.statements[at].text for at in program.rules}
+
+
+@pytest.mark.parametrize(
+    ("inner", "moves"), [("", True), (".cfi_startproc; ret; .cfi_endproc;", False)]
+)
+def test_a_function_inside_another_leaves_the_outer_frame_in_doubt(inner, moves):
+    helper = f'.pushsection .text.helper, "ax"; {inner} .popsection'
+    text = f"f: .cfi_startproc; {FRAMED}; {helper}; nop; mvn x0, x0; mvn x1, x1; ret; .cfi_endproc"
+    assert bool(movable(read(lines(text))) & {"mvn x0, x0"}) == moves

@@ -17,7 +17,6 @@ _INCLUDE = re.compile(
     (?:\\?["<]([^"<>\\\n]+)\\?[">])?""",
     re.I | re.X,
 )
-_QUOTED_HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.M)
 
 
 class _Includes:
@@ -103,12 +102,3 @@ def included_files(folder: Path, among: Collection[Path], assembler: Assembler) 
             if other != path and includes.computing:
                 includers.setdefault(other.resolve(), includes.computing)
     return {path: includers[path.resolve()] for path in among if path.resolve() in includers}
-
-
-def shadowed(source: Path, output: Path, assembler: Assembler) -> Iterator[tuple[Path, Path]]:
-    """Each header that the source reads, with another that a copy of it at `output` would."""
-    for name in _QUOTED_HEADER.findall(read_text(source)):
-        folders = (source.parent, *assembler.header_folders)
-        own, other = next(filter(isfile, (at / name for at in folders)), None), output.parent / name
-        if own and other.is_file() and read_text(own) != read_text(other):
-            yield own, other

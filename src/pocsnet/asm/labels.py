@@ -112,7 +112,7 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     labels = Labels(
         in_code, may_be_intel, definitions.accompanies, hidden_labels(source, definitions)
     )
-    declared = _find_labels(source, labels)
+    _find_labels(source, labels)
     _find_macro_functions(source, probed, labels)
     _find_references(source, isa, probed, labels, definitions)
     spellings = {name + way: name for name in labels.places if name.isdigit() for way in "bf"}
@@ -124,6 +124,8 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
     for place in (place for name in unseen for place in labels.places.get(name, ())):
         labels.uses[place] = labels.uses.get(place, Use.UNSEEN) | Use.UNSEEN
     exported = probed.object.global_names(defined=True)
+    neutral = {one.text for _, one in source.select(Kind.DIRECTIVE) if one.word in NEUTRAL}
+    declared = {*WORD.findall(" ".join(neutral))}  # or measured, and in any branch
     may_be_for_debugger = not source.preprocessed or source.mask(Kind.LOCATION, Kind.DEBUG).any()
     for name, places in labels.places.items():
         if name in exported or name in declared:
@@ -138,8 +140,7 @@ def read_labels(source: Source, isa: Target, probed: Probe, definitions: Definit
 _NO_REFERENCES = NEUTRAL | STRING_WORDS | SECTION_WORDS | {".attribute", ".include"}
 
 
-def _find_labels(source: Source, labels: Labels) -> set[str]:
-    """Return the names that the text declares, in any branch."""
+def _find_labels(source: Source, labels: Labels) -> None:
     declared, typed = set[str](), set[str]()
     code_follows = is_past_label = False
     label, directive, done = Kind.LABEL, Kind.DIRECTIVE, len(source.statements)
@@ -172,7 +173,6 @@ def _find_labels(source: Source, labels: Labels) -> set[str]:
     for place, name in labels.functions.items():
         if name.startswith(".L"):  # directly after a function's label, it is that function's alias
             labels.functions[place] = labels.functions.get(place - 1, name)
-    return declared
 
 
 def _find_macro_functions(source: Source, probed: Probe, labels: Labels) -> None:

@@ -87,11 +87,12 @@ def _text(program: Program, index: int) -> str:
 
 
 def _may_read_other_files(before: Program, after: Program) -> bool:
-    """Where a macro names an included file, only the objects can tell what it holds."""
+    """Where a macro names an included file or its lines count, only the objects can tell."""
     statements = (*before.source.statements, *before.definitions.included)
     return {*before.assembler.homes} != {*after.assembler.homes} and bool(
         before.definitions.doubt
         or None in _embedded(before)
+        or any("__LINE__" in one.text for one in before.definitions.included)
         or any(one.kind in _TEMPLATES and ".inc" in one.text.lower() for one in statements)
     )
 

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 
+from pocsnet.asm.definitions import Definitions
 from pocsnet.asm.source import Kind, Source
 
 _IS_STATEMENT = re.compile(r"\bis_stmt\s+(\d)")
@@ -13,10 +14,11 @@ _DISCRIMINATOR = re.compile(r"\sdiscriminator\s+\d+")
 class Locations:
     """Which .loc governs each statement. One without a .loc of its own inherits the last."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, definitions: Definitions) -> None:
         self.indices: list[int] = []
         self.is_statement: list[str] = []  # the assembler carries this flag from one to the next
         self.statements = source.statements
+        self.accompanies = definitions.accompanies
         state = "1"
         for index, statement in source.select(Kind.LOCATION):
             if statement.word == ".loc":
@@ -35,16 +37,20 @@ class Locations:
         if current == inherited:
             return []
         if self.before(stop) == inherited:
-            return self.repeated(inherited)
+            return self.repeated(inherited, start)
         own = self.statements[self.indices[inherited + 1]].text
         is_misled = (
             self.is_statement[current] != self.is_statement[inherited] and "is_stmt" not in own
         )
-        return self.repeated(inherited + 1) if is_misled else []
+        return self.repeated(inherited + 1, start) if is_misled else []
 
-    def repeated(self, number: int) -> list[str]:
-        """A copy of a .loc, without the view symbol and the marks that may stand only once."""
-        text = self.statements[self.indices[number]].text if number >= 0 else ""
+    def repeated(self, number: int, site: int) -> list[str]:
+        """A copy of a .loc, without the view symbol and the marks that may stand only once.
+
+        One from a conditional that does not enclose statement `site` may name an unknown file.
+        """
+        is_known = number >= 0 and self.accompanies(self.indices[number], site)
+        text = self.statements[self.indices[number]].text if is_known else ""
         if not (place := _LINE_AND_COLUMN.match(text)):
             return []
         discriminator = "".join(_DISCRIMINATOR.findall(text))

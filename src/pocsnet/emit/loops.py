@@ -27,19 +27,23 @@ def loop_lines(
             yield from filter(str.strip, [_with_comments(source, index, newline, "")])
     current = last = locations.before(block.stop)
     place = 0
+
+    def located(number: int) -> Iterator[str]:
+        return (f"\t{text}{newline}" for text in locations.repeated(number, block.first))
+
     for line in code:
         if line.is_kernel:
             reached = block.indices[((place + 1) * len(block.steps) - 1) // len(kernel)]
             while labels and labels[0] < reached:
                 yield _with_comments(source, labels.pop(0), newline)
         own = current if line.origin is None else locations.before(block.indices[line.origin])
-        yield from (f"\t{text}{newline}" for text in locations.repeated(own) if own != current)
+        yield from located(own) if own != current else ()
         if line.is_kernel and line.origin is not None and kernel.index(line.origin) == place:
             yield _with_comments(source, block.indices[line.origin], newline, line.text)
         else:
             yield f"{indent * (not line.is_label)}{line.text}{newline}"
         current, place = own, place + line.is_kernel
-    yield from (f"\t{text}{newline}" for text in locations.repeated(last) if last != current)
+    yield from located(last) if last != current else ()
 
 
 def _with_comments(source: Source, index: int, newline: str, text: str | None = None) -> str:

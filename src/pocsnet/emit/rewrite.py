@@ -31,7 +31,7 @@ def rewrite(
     source = program.source
     text, cuts = source.text, source.cuts
     newline = "\r\n" if text[: text.find("\n") + 1].endswith("\r\n") else "\n"
-    locations = Locations(source)
+    locations = Locations(source, program.definitions)
     pieces, done = [], 0
     for number in sorted({*plans, *(loops or ())}):
         block = program.blocks[number]

@@ -86,10 +86,14 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
     hidden, entry = _hidden(source, definitions), _entry(isa)
     frame, remembered, scope = Frame(0), list[Frame](), Scope()
     is_unusual, may_be_closed, watched, slots = False, True, 0, _Slots(isa)
+    nested = 0  # the functions that are open, once one has started inside another
     for index in sorted([*hidden, *(index for index, _ in source.select(Kind.UNWIND))]):
         word, text = source.statements[index].word, source.statements[index].text
         words, before, rule = hidden.get(index, {word}), frame, None
         may_be_closed |= ".cfi_endproc" in words
+        if word == ".cfi_startproc" and not may_be_closed and definitions.scope_of(index) == scope:
+            nested = max(nested, 1) + 1
+        nested -= bool(nested) and word == ".cfi_endproc"
         if ".cfi_startproc" in words and (may_be_closed or index not in hidden):
             frame, remembered, scope = entry, [], definitions.scope_of(index)
             is_unusual, may_be_closed, watched = False, False, 0
@@ -111,6 +115,8 @@ def read_directives(source: Source, isa: Target, definitions: Definitions) -> It
             watched |= _holders(word, text, isa)
             if rule and is_unusual and rule.says in (Says.SAVED, Says.RESTORED):
                 rule = None
+        if nested:  # an assembler keeps the rules of each section apart
+            rule, frame, watched = None, Frame(EVERYTHING), EVERYTHING
         if frame != before and before.bases and definitions.scope_of(index) != scope:
             frame = Frame(frame.bases | before.bases)  # other definitions may leave it out
         sets_frame = frame != before or not _SETS_FRAME.isdisjoint(words)

@@ -103,24 +103,30 @@ def _functions(
             run = [(at, step) for at in range(one.statement, limit) if (step := steps[at])]
             if one.frame.offset is not None and one.frame.bases.bit_count() == 1:
                 heights = heights | {one.frame.bases.bit_length() - 1: one.frame.offset}
+            followed = notable | mask_of(heights)
             for at, step in run:
-                if step.writes & notable or _stores_to(step, notable) or at == run[-1][0]:
+                is_last = at == run[-1][0] or (step.flow and followed != notable)
+                if step.writes & followed or _stores_or_copies(step, followed) or is_last:
                     stops.append(_Stop(at, step, one, following := [], heights))
                     heights = _heights_after(step, heights, notable)
+                    followed = notable | mask_of(heights)
         yield directives, stops
 
 
-def _heights_after(step: Step, heights: dict[int, int], followed: int) -> dict[int, int]:
+def _heights_after(step: Step, heights: dict[int, int], lasting: int) -> dict[int, int]:
     """A register's distance from the frame is known if a copy or a constant step has made it."""
-    for one in step.instructions if step.writes & followed and not step.flow else ():
+    if step.flow:
+        return {at: height for at, height in heights.items() if lasting >> at & 1}
+    for one in step.instructions:
         made = {to: heights[of] - by for to, of, by in one.moves if of in heights}
-        kept = {at: height for at, height in heights.items() if not one.writes >> at & 1}
-        heights = kept | {to: height for to, height in made.items() if followed >> to & 1}
+        heights = {at: height for at, height in heights.items() if not one.writes >> at & 1} | made
     return heights
 
 
-def _stores_to(step: Step, bases: int) -> bool:
-    return step.touches_memory and bool(step.reads & bases) and stores(step)
+def _stores_or_copies(step: Step, bases: int) -> bool:
+    return bool(step.reads & bases) and (
+        stores(step) or any(one.moves for one in step.instructions)
+    )
 
 
 def _through_end(directives: Iterator[Directive]) -> Iterator[Directive]:
