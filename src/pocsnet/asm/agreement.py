@@ -6,11 +6,14 @@ they differ on parentheses and precedence. Most files are built with GNU as.
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from pocsnet.asm import elf
 from pocsnet.asm.assembler import Assembler, AssemblyError, assemble, gnu_assembler, preprocessed
 from pocsnet.asm.comparison import difference
 from pocsnet.asm.definitions import Definitions
@@ -41,43 +44,67 @@ def agreement(
     is_literal = not (source.preprocessed or source.mask(Kind.DEFINITION, Kind.TEMPLATE).any())
     if is_literal and all(map(_ALIAS.fullmatch, texts)):
         return Agreement()
-    probes, disputed = [(definitions.assembler, probed)], []
-    if gnu := gnu_assembler(definitions.isa, definitions.assembler):
+    own, gnu = definitions.assembler, gnu_assembler(definitions.isa, definitions.assembler)
+    probes, disputed = [(own, probed)], []
+    with ThreadPoolExecutor(1) as pool:  # both wait for other programs
+        written = pool.submit(_as_written, source, definitions, [own, *filter(None, [gnu])])
         with suppress(AssemblyError):
-            theirs, refused = _gnu_probe(source, definitions, opaque, gnu)
-            probes += [] if refused else [(gnu, theirs)]
+            theirs, refused = _gnu_probe(source, definitions, opaque, gnu) if gnu else (probed, ())
+            probes += [(gnu, theirs)] if gnu and not refused else []
             disputed = [
                 index
                 for index, (one, other) in enumerate(zip(probed.steps, theirs.steps, strict=True))
                 if one and one is not other and index not in refused and not _agree(one, other)
             ]
-    return Agreement(disputed, next(filter(None, _misreadings(source, definitions, probes)), None))
+        headers, objects = written.result()
+    found = chain(
+        (f"the header {name}" for name in headers if Path(name).resolve() not in definitions.files),
+        _misreadings(source, definitions, probes, objects),
+    )
+    return Agreement(disputed, next(filter(None, found), None))
+
+
+def _as_written(
+    source: Source, definitions: Definitions, assemblers: Iterable[Assembler]
+) -> tuple[list[str], list[elf.Object | None]]:
+    """The headers that the file's own text reads, and its object from each that accepts it."""
+    isa, text, headers = definitions.isa, source.text.removeprefix("\ufeff"), []
+    if source.preprocessed:
+        try:
+            text = preprocessed(text, isa, definitions.assembler)
+        except AssemblyError:
+            return [], []
+        entered = (unquoted(one[2]) for one in re.finditer(MARKER, text, re.M) if one[3] == "1")
+        headers = [name for name in entered if Path(name).is_file()]
+
+    def built(assembler: Assembler) -> elf.Object | None:
+        define = () if source.preprocessed else assembler.define
+        with suppress(AssemblyError):
+            return assemble(text, isa, replace(assembler, define=define), False)
+        return None
+
+    return headers, [*map(built, assemblers)]
 
 
 def _misreadings(
-    source: Source, definitions: Definitions, probes: Iterable[tuple[Assembler, Probe]]
+    source: Source,
+    definitions: Definitions,
+    probes: Iterable[tuple[Assembler, Probe]],
+    objects: Iterable[elf.Object | None],
 ) -> Iterator[str | None]:
-    """A probe has only the statements. Comments, spacing and other headers must not matter."""
-    isa, text, numbered = definitions.isa, source.text.removeprefix("\ufeff"), ""
+    """A probe has only the statements. Their comments and spacing must not matter."""
+    numbered = ""
     if source.preprocessed and (users := definitions.line_users(source)):
         lines = marked_text(source, source.mask()).split("\n")
         for index in users:
             lines[index] = f"#line {source.line(index)}\n{lines[index]}"
         numbered = "\n".join(lines)
-    if source.preprocessed:
-        try:
-            text = preprocessed(text, isa, definitions.assembler)
-        except AssemblyError:
-            return
-        read = (unquoted(one[2]) for one in re.finditer(MARKER, text, re.M) if one[3] == "1")
-        missed = (name for name in read if Path(name).resolve() not in definitions.files)
-        yield from (f"the header {name}" for name in missed if Path(name).is_file())
-    for assembler, probed in probes:
-        with suppress(AssemblyError):  # then it does not build this file
-            plain = replace(assembler, define=()) if source.preprocessed else assembler
-            whole = assemble(text, isa, plain, False)
-            parts = assemble(numbered, isa, assembler, True) if numbered else probed.object
-            yield difference(whole, parts, is_exact=False)
+    for (assembler, probed), whole in zip(probes, objects, strict=False):
+        with suppress(AssemblyError):
+            parts = (
+                assemble(numbered, definitions.isa, assembler, True) if numbered else probed.object
+            )
+            yield difference(whole, parts, is_exact=False) if whole else None
 
 
 def _gnu_probe(
