@@ -245,3 +245,9 @@ def test_the_section_of_an_upper_part_says_nothing_of_the_data():
     code = "sd a1, 0(a0); .Lh: auipc a2, %pcrel_hi(v); ld a3, %pcrel_lo(.Lh)(a2)"
     program = read(f'.section .rodata.text, "ax"; f: {code}; ret\n', "riscv64")
     assert program.blocks[0].steps[2].touches_memory
+
+
+def test_a_label_that_one_macro_uses_for_a_low_part_and_a_branch_starts_a_block():
+    macro = ".macro next; ld t2, %pcrel_lo(.Ltop)(t1); bnez a1, .Ltop; .endm"
+    text = f"{macro}; f: neg a0, a0; .Ltop: auipc t1, %pcrel_hi(x); neg a1, a1; next; ret\n"
+    assert "neg a0, a0" not in movable(read(text, "riscv64"))

@@ -209,9 +209,10 @@ def _find_references(
         if definitions.has_macros:
             text = _SIZE.sub("", definitions.expanded(text))
         anchors = re.findall(isa.syntax.anchor, text)
-        for name in labels.names(text):
-            for target in labels.resolve(name, index):
-                labels.add(Reference(index, target, Use.ANCHOR if name in anchors else use))
+        others = labels.names(re.sub(isa.syntax.anchor, " ", text) if anchors else text)
+        for names, how in ((anchors, Use.ANCHOR), (others, use)):
+            for target in (target for name in names for target in labels.resolve(name, index)):
+                labels.add(Reference(index, target, how))
 
 
 @lru_cache(maxsize=1 << 16)
