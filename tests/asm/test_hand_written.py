@@ -442,3 +442,16 @@ def test_a_section_that_a_definition_names_may_be_writable():
     choice = "#ifdef A\n#define HOME .data.t\n#else\n#define HOME .rodata.t\n#endif\n"
     text = f"{choice}f: mov %rdi, (%rsi)\nmov c(%rip), %rax\nret\n.section HOME\nc: .quad 1\n"
     assert movable(read(text, "x86_64", "a.S")) == set()
+
+
+def test_a_label_after_a_continued_line_stays_put():
+    text = "g: \\\nf: not %r8\nnop\nnot %r9\nnot %r10\nret\n"
+    program = read(text, "x86_64", "a.S")
+    assert [program.source.statements[at].text for at in program.opaque] == ["f: not %r8"]
+
+
+@pytest.mark.parametrize("gap", ["; /* c */", ";;", "; /* c\n*/"])
+def test_a_trailing_comment_never_comes_to_start_a_line(gap):
+    line = f"not %r8{gap} # assert it\n"
+    program = read(f"f:\n{line}not %r9\nret\n", "x86_64", "a.S")
+    assert reordered(program, {0: [1, 0, 2]}) == f"f:\nnot %r9\n{line}ret\n"

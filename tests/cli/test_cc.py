@@ -132,6 +132,8 @@ def test_debug_lines_of_a_hand_written_file_stay_right(project):
         ("gcc -S leaf.c -o /dev/stdout", "unsure"),
         ("gcc -c leaf.c -o absent/leaf.o", "unsure"),
         ("gcc -c -x c -", "unsure"),
+        ("gcc -c leaf.c -Wa,empty.h", "unsure"),
+        ("gcc -c leaf.c -Wa,-I,obj", "scheduled"),
         ("gcc -c leaf.c -o", "unsure"),
         ("gcc -c leaf.c -wrapper env", "unsure"),
         ("clang-22 -c leaf.c -MJ leaf.json", "unsure"),

@@ -24,6 +24,7 @@ from pocsnet.asm.macros import (
     Definition,
     Scope,
     may_bring_statements,
+    may_hold_label,
     names_in,
     subtracted,
 )
@@ -176,9 +177,8 @@ class Definitions:
             return Pin(Reason.VARIABLE)
         if is_preprocessed and self.is_chosen(text):
             return Pin(Reason.VARIABLE)
-        is_plain = all(one.is_plain for one in called) and not (
-            called and may_bring_statements(text)
-        )
+        may_define = may_bring_statements if called else may_hold_label  # after a continued line
+        is_plain = all(one.is_plain for one in called) and not may_define(text)
         return None if is_plain else Pin(Reason.STATEFUL_MACRO)
 
     def is_chosen(self, text: str) -> bool:

@@ -251,7 +251,7 @@ def _pattern(comments: Comments, preprocessed: bool, has_spaced_lines: bool) -> 
         rf"(?:({cpp}{line})"
         rf'|({NAME}++(?:\({NAME}++\))?|"[^"\n]*+")[ \t]*+:'
         rf"|((?:{plain}++|{STRING}|{CHARACTER}|{BLOCK_COMMENT}|/(?!/)|{joined}[\\'])++))"
-        rf"(?:[ \t\r]*+(?:;[ \t\r]*+)?(?:{trailing})?(?:\n|\Z)|;)?",
+        rf"(?:[ \t\r]*+(?:;(?:[ \t\r;]|{BLOCK_COMMENT})*+)?(?:{trailing})?(?:\n|\Z)|;)?",
         re.S,
     )
 
