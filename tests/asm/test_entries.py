@@ -374,3 +374,21 @@ def test_a_label_that_gives_a_size_is_not_only_for_the_debugger():
     before = read(".data; x: .quad 1; .quad 2; .Ltmp0: .size x, .Ltmp0-x\n")
     after = before.reread(".data; x: .quad 1; .Ltmp0: .quad 2; .size x, .Ltmp0-x\n")
     assert differences(before, after, Constraints())
+
+
+READ = "ldr w0, [x0]; ret"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"mov x19, x0; bl puts; mov x0, x19; {READ}"
+        "; .type die, %function; die: bl puts; .size die, 4",
+        f"adr x2, ops; ldr x2, [x2, x1, lsl 3]; blr x2; brk 0; .type sum, %function; sum: {READ}"
+        "; .section .rodata; ops: .quad sum, g",
+    ],
+)
+def test_an_address_is_followed_past_any_call_and_into_an_indirect_one(rest):
+    text = f".type g, %function; g: {RUNS['aarch64']}; .globl f; f: adr x0, g; {rest}\n"
+    assert movable(read(text)) == set()
+    assert movable(read(text.replace(READ, "ret")))

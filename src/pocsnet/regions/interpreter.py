@@ -17,6 +17,7 @@ from pocsnet.regions.evaluation import Evaluator
 from pocsnet.regions.pointers import (
     LOADED,
     NOTHING,
+    STATIC,
     WORD,
     Atom,
     Origin,
@@ -27,7 +28,7 @@ from pocsnet.regions.pointers import (
     union,
     value_of,
 )
-from pocsnet.regions.runs import Landmarks, Run, dead_ends, is_ignored, run_from
+from pocsnet.regions.runs import Landmarks, Run, is_ignored, run_from
 
 UNREACHED = 0  # stands for the function of code that no known path leads to
 MOST_VISITS = 64  # of an instruction, on average
@@ -74,7 +75,6 @@ class Interpreter:
         self._budget = MOST_VISITS * (len(code.instructions) + 1000)
         self._known: Collection[int] = ()  # runs not to enter
         self._is_ignored = cache(partial(is_ignored, code, landmarks.functions))
-        self._never_return = dead_ends(code, landmarks)
 
     def analyse(self, entry: int, starts: Iterable[int] = ()) -> None:
         """Follow a function, and its callees. For UNREACHED, follow the code at `starts`."""
@@ -268,25 +268,37 @@ class Interpreter:
         if one.flow is Flow.SYSTEM:  # the kernel may leave any register as it is
             self.evaluator.execute(run.address, one, state)
             return state
-        if target is None and len(pointer := self._pointer(run, state)) == 1:
-            target = min(pointer).offset if min(pointer).origin is Origin.ADDRESS else None
+        pointer = self._pointer(run, state) if target is None else NOTHING
+        if len(pointer) == 1 and min(pointer).origin is Origin.ADDRESS:
+            target = min(pointer).offset
         before = state[stack]
         for register in one.results:
             state[register] = _AFTER_CALL
         if self.isa.abi.link is None:
             state[stack] = frozenset(Atom(origin, base, at - WORD) for origin, base, at in before)
         function.writes |= one.writes
+        if target is None and pointer:
+            yield from self._offer(function, run, pointer, state)
         if after := (yield from self._enter(function, run, target, state)):
             after[stack] = before
         return after
 
+    def _offer(
+        self, function: Function, run: Run, pointer: Value, state: State
+    ) -> Iterator[Function]:
+        """Give the addresses of code among the arguments to each callee that a pointer may name."""
+        arguments = registers_in(state.registers & self.isa.abi.arguments)
+        if any(self.evaluator.leading_to_code(state[one], False) for one in arguments):
+            listed = {
+                atom.offset for atom in self.evaluator.traced(pointer) if atom.origin in STATIC
+            }
+            for target in sorted(listed.intersection(self.landmarks.functions)):
+                yield from self._enter(function, run, target, state.copy())
+            self.callees.pop(run.start, None)
+
     def _enter(self, function: Function, run: Run, target: int | None, state: State) -> Work:
         if target is None or self._is_outside(target):
-            return (
-                None
-                if target in self._never_return
-                else self._after(function, None, state, NOTHING)
-            )
+            return self._after(function, None, state, NOTHING)
         callee = self.callees[run.start] = self.functions.get(target) or self.functions.setdefault(
             target, Function(target)
         )

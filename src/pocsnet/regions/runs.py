@@ -57,24 +57,6 @@ def _padding(code: Code, landmarks: Landmarks, address: int) -> int:
     return len(one.code) if one and one.barrier is Barrier.HINT else 0
 
 
-def dead_ends(code: Code, landmarks: Landmarks) -> set[int]:
-    """The callees that do not return, as a call shows that nothing follows."""
-    found = set()
-    for address, operands in code.operands.items():
-        if (one := code.instructions[address]).flow is Flow.CALL:
-            following = code.instructions.get(end := address + len(one.code))
-            is_trap = (
-                following
-                and following.flow is Flow.SYSTEM
-                and end + len(following.code) in landmarks.ends
-            )
-            if (end in landmarks.ends or is_trap) and not code.object.is_executable(
-                operands[0].address
-            ):
-                found.add(operands[0].address)
-    return found
-
-
 def is_ignored(code: Code, functions: Collection[int], entry: int, register: int) -> bool:
     """Whether a function overwrites a register before it does more with it than save it."""
     is_preserved = code.isa.abi.preserved >> register & 1
