@@ -43,7 +43,7 @@ Parents = tuple[Path, ...]  # the files that are being included
 def read_definitions(
     source: Source, isa: Target, assembler: Assembler, has_bare_parameters: bool = False
 ) -> Definitions:
-    collector = _Collector(Definitions(isa, assembler), has_bare_parameters)
+    collector = _Collector(Definitions(isa, assembler, source.preprocessed), has_bare_parameters)
     for option in assembler.define:
         name, _, value = option.partition("=")
         collector.define_for_preprocessor(name, value)
@@ -150,8 +150,13 @@ class _Collector:
             is_variable=bool(
                 _FLOATING.match(text) or (self._c_macros and self.found.selects(text))
             ),
-            subtracts=frozenset() if is_rigid else macros.subtracted(text),
+            subtracts=frozenset() if is_rigid else self._subtracted(text),
         )
+
+    def _subtracted(self, text: str) -> frozenset[str]:
+        """With its macros, in which any argument may be a label, as `.` is."""
+        bodies = (one.hollow.replace(macros.HOLE, " . ") for one in self.found.macros_of(text))
+        return macros.subtracted("\n".join([text, *bodies]))
 
     def _is_data(self, statement: Statement) -> bool:
         is_listed = statement.word in DATA_WORDS or statement.word in STRING_WORDS
@@ -227,7 +232,7 @@ class _Collector:
         # All that the call reaches decides whether, and as what, it defines a name.
         body = " ".join(sorted(self.found.defined_in(self.found.expanded(text)) - {_REPEAT}))
         is_variable = any(one.is_variable for one in used) or self._is_chosen(source, text)
-        value = Definition(scope, body, is_variable=is_variable)
+        value = Definition(scope, body, is_variable=is_variable, subtracts=self._subtracted(text))
         repeats = [*self.found.macros.get(_REPEAT, ())]  # no name leads to their bodies later
         for name, is_macro in sorted(defined):
             is_hidden = name == ANY or self._is_preprocessed(name)

@@ -33,7 +33,8 @@ from pocsnet.asm.source import Kind, Source, Statement
 
 _PREDEFINED = re.compile(r"__\w+__")
 _ARGUMENTS = re.compile(r"\w\s*\(([^\n]*)\)")  # up to the last parenthesis of a statement
-_PLAIN_NAME = re.compile(r"(?<![\w.\\])[A-Za-z_]\w*")
+_PLAIN_NAME = re.compile(r"(?<![\w\\])[A-Za-z_]\w*")
+_STEERING = re.compile(r"\.(if|rep)", re.I)
 
 
 class Brought(NamedTuple):
@@ -50,6 +51,7 @@ class Definitions:
 
     isa: Target
     assembler: Assembler
+    is_preprocessed: bool  # then a -D may replace any name
     table: dict[str, dict[Definition, None]] = field(default_factory=dict)
     macros: dict[str, list[Definition]] = field(default_factory=dict)  # their part of `table`
     spellings: dict[str, set[str]] = field(default_factory=dict)  # of the assembler's macros
@@ -76,7 +78,7 @@ class Definitions:
         """The statements of this kind whose expansion cannot be trusted, with the reason."""
         if self.doubt:
             return {index: self.doubt for index, _ in source.select(kind)}
-        if not (self.has_macros or source.preprocessed or self.is_configurable):
+        if not (self.has_macros or self.is_configurable):
             return {}
         found, scope, certain = {}, Scope(), self._certain_scopes()
         verdicts: dict[tuple[str, Scope], Pin | None] = {}
@@ -85,7 +87,7 @@ class Definitions:
             if statement.kind is kind:
                 key = (statement.text, scope)
                 if key not in verdicts:
-                    verdicts[key] = self._verdict(*key, certain, source.preprocessed)
+                    verdicts[key] = self._verdict(*key, certain)
                 if verdict := verdicts[key]:
                     found[index] = verdict
         return found
@@ -96,12 +98,12 @@ class Definitions:
             yield from range(start, stop) if self.scopes[start] else ()
         yield from chain.from_iterable(self.configured)
 
-    def unsure_includes(self, source: Source) -> Iterator[Brought]:
+    def unsure_includes(self) -> Iterator[Brought]:
         """The included statements that other definitions may leave out, bring in or change."""
         certain = self._certain_scopes() if self.brought else {}
 
         def varies(text: str) -> bool:
-            return self._verdict(text, (), certain, source.preprocessed) == Pin(Reason.VARIABLE)
+            return self._verdict(text, (), certain) == Pin(Reason.VARIABLE)
 
         return (one for one in self.brought if one.scope or varies(one.statement.text))
 
@@ -123,7 +125,9 @@ class Definitions:
     def is_configurable(self) -> bool:
         """Whether other definitions may assemble something else."""
         defined = chain.from_iterable(self.table.values())
-        return bool(self.branches) or any(one.is_variable for one in defined)
+        return (
+            self.is_preprocessed or bool(self.branches) or any(one.is_variable for one in defined)
+        )
 
     @cached_property
     def counts_calls(self) -> bool:
@@ -163,9 +167,7 @@ class Definitions:
         """`text`, followed by the bodies of those macros."""
         return "\n".join([text, *(one.body for one in self.macros_of(text))])
 
-    def _verdict(
-        self, text: str, scope: Scope, certain: dict[str, Scope | None], is_preprocessed: bool
-    ) -> Pin | None:
+    def _verdict(self, text: str, scope: Scope, certain: dict[str, Scope | None]) -> Pin | None:
         needed = (certain[name] for name in self.defined_in(text))
         if _PREDEFINED.search(text) or any(_inner(scope, one) != scope for one in needed):
             return Pin(Reason.VARIABLE)
@@ -173,9 +175,12 @@ class Definitions:
         words = map(_first, _calls(text, called))
         if any(word not in self.spellings.get(word.lower(), {word}) for word in words):
             return Pin(Reason.VARIABLE)  # only GNU as ignores the case of a macro's name
-        if called and self._is_measured(subtracted(text)):
+        is_steered = any(_STEERING.search(one.body) for one in called)
+        if self._is_measured(subtracted(text)) or (
+            is_steered and "-" in self.expanded(text) and self._is_measured(_arguments(text))
+        ):
             return Pin(Reason.VARIABLE)
-        if is_preprocessed and self.is_chosen(text):
+        if self.is_preprocessed and self.is_chosen(text):
             return Pin(Reason.VARIABLE)
         may_define = may_bring_statements if called else may_hold_label  # after a continued line
         is_plain = all(one.is_plain for one in called) and not may_define(text)
@@ -295,6 +300,10 @@ class Definitions:
 def _calls(text: str, used: Sequence[Definition]) -> list[str]:
     """A call and the statements of the macros that it reaches; nothing if it reaches none."""
     return [text, *(call for one in used for _, call in one.calls)] if used else []
+
+
+def _arguments(call: str) -> list[str]:
+    return [name for name in WORD.findall(call)[1:] if not name.isdigit()]
 
 
 def _first(call: str) -> str:

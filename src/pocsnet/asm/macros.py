@@ -31,6 +31,7 @@ _KEYWORD = re.compile(r"(?<![\w.$\0])([\w.$\0]+)\s*=(?!=)")  # an argument, or a
 _OPERAND_COLONS = re.compile(r"(?<![\w)]):[\w\\]+:|(?:%[\w\\]+|\b[c-gs]s|\bflat)\s*:", re.I)
 MODES = frozenset(".altmacro .noaltmacro .intel_syntax .att_syntax".split())
 TEXT_TESTS = {".ifb", ".ifnb", ".ifc", ".ifnc", ".ifeqs", ".ifnes"}
+_SPELLING = TEXT_TESTS | {".irpc"}  # those for which the spelling of an argument matters
 HOLE = "\0"  # stands for an argument while a body is examined
 _PASTED = re.compile(r"(?:\.L)?[\w$\0]*\0[\w$\0]*")
 _PASTED_WHOLE = re.compile(rf"(?<!{NAME}){NAME}*+\0(?:{NAME}|\0)*")
@@ -161,7 +162,7 @@ def macro(
         is_macro=True,
         is_plain=all(_is_plain(one) for one in body),
         is_variable=any(_is_configurable(one) for one in body),
-        compared="".join(one.text[len(one.word) :] for one in body if one.word in TEXT_TESTS),
+        compared="".join(one.text[len(one.word) :] for one in body if one.word in _SPELLING),
         defaults=" ".join(re.findall(r"(?:^|=)\s*([^\s,]+)", defaults)),
         hollow=hollow,
         pastes=frozenset(name.replace(HOLE, ANY) for name in pasted) - {ANY},

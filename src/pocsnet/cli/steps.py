@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from os.path import isfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,7 +101,7 @@ def _require_plain_files(job: Job, sources: set[str]) -> None:
     if job.is_assembler and any(word.startswith(("--MD", "-MD")) for word in job.words):
         raise UnsureError("the assembler writes a dependency file")
     extras = job.without("-o")[1:-1] if job.is_assembler and "-cc1as" not in job.words else ()
-    for word in (word for word in extras if isfile(word.removeprefix("@"))):
+    for word in filter(os.path.isfile, (word.removeprefix("@") for word in extras)):
         raise UnsureError(f"the assembler also reads {word}")
     if Path(job.words[0]).is_absolute() and not shutil.which(job.words[0]):
         raise UnsureError(f"{job.words[0]} is not on this machine")

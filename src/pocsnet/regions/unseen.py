@@ -53,7 +53,7 @@ def unseen_uses(references: References, opaque: Mapping[int, Pin]) -> Iterator[F
             if not is_seen and _may_count_distance(references, statement, index):
                 yield Frozen(EVERYWHERE, Reason.UNSEEN_USE, index)
     executed = {index for index in unsure if _may_run(references, source.statements[index])}
-    for site, _, statement in definitions.unsure_includes(source):
+    for site, _, statement in definitions.unsure_includes():
         if statement.section == ".text":  # or whichever the includer was in
             statement = replace(statement, section=source.statements[site].section)
         yield from _uses(references, statement.text, site)
