@@ -114,7 +114,11 @@ LONGER = "#ifdef BIG\n.byte 2\n#endif"
         (False, STEP + TABLE.format(LONGER), "step (end-start)"),
         (False, f"#define LEN(a, b) (b-a)\n{STEP}" + TABLE.format(LONGER), "step LEN(start,end)"),
         (False, f"#define LEN(a) (end-a)\n{TABLE.format(LONGER)}N = LEN(start)", "mov x6, #N"),
-        (False, f"{TABLE.format(LONGER)}.macro m n a\n\\n = .-\\a\n.endm\nm N end", "mov x6, #N"),
+        (
+            False,
+            f"{TABLE.format(LONGER)}.macro m n a\n\\n = end-\\a\n.endm\nm N start",
+            "mov x6, #N",
+        ),
         (False, "#define S(x) #x\n" + TABLE.format(".ascii S(VERSION)"), "mov x6, #COUNT"),
         (False, TABLE.format(LONGER), "mov x6, #end-start"),
         (False, SPELLED.format("x2", "x3"), "step x2.MODE"),

@@ -89,6 +89,7 @@ class _Collector:
             self._site = self._site if parents else index
             if statement.kind is Kind.LABEL:
                 self._rigid.add(statement.text)
+                self.found.labels.add(statement.text)
             elif self._rigid and word not in macros.ASSIGNMENTS and not self._is_data(statement):
                 self._rigid.clear()
             if TEMPLATE_DEPTH.get(word) == 1:
@@ -142,7 +143,7 @@ class _Collector:
     def _value(self, text: str, scope: Scope) -> Definition:
         """A distance is rigid if only plain data lies between its labels and the assignment."""
         operands = set(macros.WORD.findall(re.split("[,=]", text, maxsplit=1)[-1])) - {"."}
-        labels = (name for name in operands if name not in self.found.table and not name.isdigit())
+        labels = (name for name in operands if not (self.found.is_constant(name) or name.isdigit()))
         is_rigid = self._rigid.issuperset(labels)
         return Definition(
             scope,

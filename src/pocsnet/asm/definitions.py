@@ -56,6 +56,7 @@ class Definitions:
     macros: dict[str, list[Definition]] = field(default_factory=dict)  # their part of `table`
     spellings: dict[str, set[str]] = field(default_factory=dict)  # of the assembler's macros
     included: list[Statement] = field(default_factory=list)  # in the order in which they are read
+    labels: set[str] = field(default_factory=lambda: {"."})
     lengths: list[int] = field(default_factory=list)  # of each file's part of `included`
     files: set[Path] = field(default_factory=set)  # the real paths of the included files
     brought: list[Brought] = field(default_factory=list)  # those of them that may be assembled
@@ -223,11 +224,15 @@ class Definitions:
             for name in _PLAIN_NAME.findall(part)
         )
 
+    def is_constant(self, name: str) -> bool:
+        """A macro that hides what it defines puts every name that it mentions into the table."""
+        return name in self.table and name not in self.labels
+
     def _is_measured(self, names: Iterable[str]) -> bool:
         """Whether one of these subtracted names is a label, which other definitions may move."""
         stems = (name.partition(".")[0] or name for name in names)  # as in `{v0.4s-last.4s}`
         return self.is_configurable and any(
-            stem not in self.table and self.isa.register(stem.lower()) is None for stem in stems
+            not self.is_constant(stem) and self.isa.register(stem.lower()) is None for stem in stems
         )
 
     def _certain_scopes(self) -> dict[str, Scope | None]:
